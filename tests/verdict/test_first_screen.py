@@ -217,7 +217,7 @@ def test_an_update_is_held_only_if_it_changes_more_than_retraining_for_no_gain()
     broken, ordinary = updated(), updated(is_broken=False)
     why = passages(broken)["Why"]
     assert f"changes {broken.summary['update']['changed_rows']} of 3,000 decisions" in why
-    assert "more than ordinary retraining explains" in why and "clearly worse" in why
+    assert "more than ordinary retraining explains" in why and "clearly less accurate" in why
     assert passages(broken)["Next"].startswith("Stay with the old model")
     assert ordinary.summary["review"]["action"] == "release"
     assert "within ordinary retraining" in passages(ordinary)["Update"]
