@@ -260,15 +260,26 @@ class Refitting(Retrainer, Averager):
             refit = Refit(number, training, arrays, {"seed": seed}, model=model)
             if training.recipe and not training.changes_rows:
                 refit.details[SIZE] = size_of(fitted)
-            # Only the recipe check reads these, and most rows are training rows.
-            if not (training.within or training.fold or training.recipe or training.changes_rows):
-                refit.train_loss, refit.train_accuracy, *_ = self._train_scores(refit)
+            if not (training.within or training.fold or training.recipe):
+                self._try_on_train(refit, training)
         except DiverseError as error:
             raise DiverseError(
                 f"The model that was fitted with the seed {seed} must take the same input as "
                 f"yours, after any preprocess, and predict the same thing. {error}"
             ) from error
         return refit
+
+    def _try_on_train(self, refit: Refit, training: Training) -> None:
+        """Give a forecast's refit its training scores, if the recipe check may read them.
+
+        One with rows of its own is run only on the categories that it has not seen, on which it
+        may fail.
+        """
+        drawn = self.row_draw.rows(training, refit.number)
+        if drawn is None:
+            refit.train_loss, refit.train_accuracy, *_ = self._train_scores(refit)
+        elif len(unknown := self.row_draw.unknown_to(drawn)):
+            refit.model.predict(self.data.splits["train"].take(unknown).inputs)
 
     def _train_scores(self, refit: Refit) -> np.ndarray:
         """Return a refit's value for each field of `Scores` on the training rows.

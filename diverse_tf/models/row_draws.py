@@ -94,6 +94,13 @@ class RowDraw:
             self._oversampled_anew(rows, rng) if self.has_copies and not training.resample else rows
         )
 
+    def unknown_to(self, drawn: np.ndarray) -> np.ndarray:
+        """Return the rows that have a category, in any column, which the `drawn` rows lack."""
+        is_unknown = np.zeros(self.count, bool)
+        for codes in self._categories:
+            is_unknown |= np.bincount(codes[drawn], minlength=codes.max() + 1)[codes] == 0
+        return np.flatnonzero(is_unknown)
+
     def _oversampled_anew(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return as many rows, with the copies in each class drawn again, as a retraining would.
 

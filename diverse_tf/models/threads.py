@@ -22,6 +22,8 @@ _Result = TypeVar("_Result")
 
 _MOST_THREADS = 8  # each holds its own copy of the rows
 _MOST_CELLS = 2_000_000  # beyond that, a library's own threads pay
+# Warnings that the adapters filter, and one that scikit-learn gives when it finds no filter at all.
+_SILENCED = ("X does not have valid feature names", "eval_set", "parallel.delayed` should be used")
 
 
 class Threads:
@@ -64,7 +66,8 @@ class Threads:
         """Hold the limits that are global, until the last such block in any thread has ended."""
         with Threads._lock:
             if not Threads._open_blocks:
-                _limit_blas(Threads._limits)
+                Threads._limits.enter_context(_deferring_warnings())
+                Threads._limits.enter_context(threadpool_limits(1, "blas"))
             Threads._open_blocks += 1
             if type(self) not in Threads._limited:
                 Threads._limited.add(type(self))
@@ -75,8 +78,8 @@ class Threads:
             with Threads._lock:
                 Threads._open_blocks -= 1
                 if not Threads._open_blocks:
-                    Threads._limits.close()
                     Threads._limited.clear()
+                    Threads._limits.close()
 
     def _limit_library(self, limits: ExitStack) -> None:
         """Set the library's global limits, and leave it to `limits` to undo them."""
@@ -106,7 +109,14 @@ def is_small(train: Split) -> bool:
     return len(train) * sum(array[:1].size for array in train.inputs) <= _MOST_CELLS
 
 
-def _limit_blas(limits: ExitStack) -> None:
-    limits.enter_context(threadpool_limits(1, "blas"))
-    # Threads that save and restore the warnings' filters at once may leave the wrong ones behind.
-    limits.enter_context(warnings.catch_warnings())
+@contextmanager
+def _deferring_warnings() -> Iterator[None]:
+    """Collect the libraries' warnings, and issue each once at the end, under the user's filters.
+
+    Python's filters are global. Threads that save and restore them at once leave any in place.
+    """
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield
+    for message, each in {str(each.message): each for each in caught}.items():
+        if not any(text in message for text in _SILENCED):
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)

@@ -27,6 +27,7 @@ from diverse_tf.models.estimators import side_by_side
 from diverse_tf.models.estimators.clone_fit import CloneFit
 from diverse_tf.models.estimators.wrappers import layers_of
 from diverse_tf.models.retrainer import FIRST_CHECK, Recipe, Training
+from diverse_tf.models.row_draws import RowDraw
 from diverse_tf.workflows.options import ForecastOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::diverse_tf.DiverseWarning")
@@ -191,6 +192,7 @@ def test_each_split_is_encoded_and_predicted_once(monkeypatch):
 
     counted(OneHotEncoder, "transform")
     counted(LGBMClassifier, "predict_proba")
+    monkeypatch.setattr(RowDraw, "unknown_to", lambda *_: [])  # such as an age that it lacks
     list(retrainer.fit(numbers[1:2], RESAMPLED))
     # The encoder transforms only the rows that it is fitted to.
     assert calls == [
@@ -291,3 +293,18 @@ def test_a_pools_limit_on_threads_is_kept(limit, expected, monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 64)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     assert threads.usable_cores() == expected
+
+
+def test_a_librarys_warning_in_the_threads_comes_once_and_under_the_users_filters(monkeypatch):
+    retrainer = retrainer_of(encoded(trees()))
+
+    def warn_without_any_filter(_):
+        warnings.resetwarnings()  # as scikit-learn does around each part of a pipeline
+        warnings.warn("heard", UserWarning, stacklevel=1)
+        warnings.warn("ignored", UserWarning, stacklevel=1)
+
+    watching_fits(monkeypatch, warn_without_any_filter)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        warnings.filterwarnings("ignore", "ignored")
+        list(retrainer.fit(range(6), RESAMPLED))
+    assert [str(each.message) for each in caught] == ["heard"]

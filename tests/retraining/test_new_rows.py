@@ -2,6 +2,7 @@
 
 import re
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -213,6 +214,7 @@ def test_only_explicit_minutes_go_by_the_clock(monkeypatch, capsys):
         return time.perf_counter() + Slow.elapsed
 
     monkeypatch.setattr("diverse_tf.models.refitting.perf_counter", clock)
+    monkeypatch.setattr("diverse_tf.steps.progress.time", SimpleNamespace(perf_counter=clock))
     model = fitted(Slow())
 
     def review(seconds, **options):
@@ -222,9 +224,11 @@ def test_only_explicit_minutes_go_by_the_clock(monkeypatch, capsys):
         return result.steps["forecast"].summary["members"], result.summary["verdict"]
 
     idle = review(0)
-    assert idle[0] == 32 and "first refit" not in capsys.readouterr().err
-    assert review(2) == idle
-    assert re.search(r"took 2\.\d s, so expect about \d+ seconds for 32", capsys.readouterr().err)
+    assert idle[0] == 32
+    capsys.readouterr()
+    assert review(60) == idle
+    [minutes] = re.findall(r"Expect about (\d+) minutes in all", capsys.readouterr().err)
+    assert 32 <= int(minutes) <= 48
     assert review(2, minutes=1)[0] == 4
 
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
@@ -24,16 +23,12 @@ _SAFE_MODULES = (
     *("sklearn.pipeline", "sklearn.compose", "sklearn.preprocessing", "sklearn.impute._base"),
     "sklearn.feature_extraction",
 )
-# One thread may undo the filter by which another ignores these, so they are ignored throughout.
-_IGNORED_WARNINGS = ("X does not have valid feature names", ".*eval_set")
 
 
 class EstimatorThreads(Threads):
     """Adds the limits of LightGBM and OpenMP, and scikit-learn's settings."""
 
     def _limit_library(self, limits: ExitStack) -> None:
-        for message in _IGNORED_WARNINGS:
-            warnings.filterwarnings("ignore", message)
         if (library := _lightgbm_library()) is None:
             return
         # LightGBM's number of threads is global, and must not rise during a fit. A cap holds
