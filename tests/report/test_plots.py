@@ -224,9 +224,9 @@ def test_a_threshold_brings_the_risk_metrics_to_the_main_figures(reviewed):
     auc = roc_auc_score(TEST["ill"] == FORMULA, result.samples["score"])
     assert metrics["auc"] == pytest.approx(auc)
     assert metrics == result.steps["forecast"].summary["risk_metrics"]
-    first_screen = (folder / "report.html").read_text("utf-8").partition('<h2 id="plots">')[0]
+    page = (folder / "report.html").read_text("utf-8").partition('<h2 id="plots">')[0]
     low, high = metrics["calibration_slope_range"]
-    for text in (first_screen, (folder / "summary.md").read_text("utf-8")):
+    for text in (page, (folder / "summary.md").read_text("utf-8")):
         assert f"{auc:.3f}" in text and f"retrainings {low:.2f} to {high:.2f}" in text
 
 

@@ -55,8 +55,8 @@ def test_no_disagreement_is_no_proof_and_no_labels_give_no_yardstick():
 @pytest.mark.parametrize(
     ("blurs", "finding"),
     [
-        ((0, 3), "'m1' is clearly worse"),
-        ((3, 0), "'m1' is clearly better"),
+        ((0, 3), "'m1' is clearly less"),
+        ((3, 0), "'m1' is clearly more"),
         ((1, 1), "Neither model"),
     ],
 )
