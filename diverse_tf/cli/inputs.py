@@ -63,8 +63,15 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
         options["alternatives"] = named if is_several else {short_name(Path(reference)): named}
     if (previous := options.get("previous")) and names_a_model(previous):
         [options["previous"]] = taken_models([checked_path(previous.strip())], dict(options))
+    elif previous and _is_a_path_and_no_column(previous, splits.get("test", splits["train"])):
+        raise DiverseError(f"--previous takes a model or a column, and {previous} is neither.")
     [model] = taken_models([model], options, compiled)
     return {"model": model, **splits, **options, **roles}
+
+
+def _is_a_path_and_no_column(name: str, table: Any) -> bool:
+    columns = getattr(getattr(table, "cells", None), "columns", ())
+    return name not in columns and checked_path(name).exists()
 
 
 def load_training(options: dict[str, Any]) -> None:

@@ -10,12 +10,13 @@ from diverse_tf.analysis.versions import Version
 from diverse_tf.data.alignment import aligned, index_of
 from diverse_tf.data.prepare import Parts, prepare_parts
 from diverse_tf.data.prepared import Data
-from diverse_tf.data.tables import Table, as_pandas
+from diverse_tf.data.tables import Table, as_pandas, key_of
 from diverse_tf.errors import DiverseError, listing
 from diverse_tf.models.fitted.labels import declared_classes
 from diverse_tf.models.fitted.outputs import is_model
 from diverse_tf.models.fitted.predictions import read_predictions
 from diverse_tf.models.fitted.reader import ComparisonReader, adapt_each
+from diverse_tf.sets.class_order import ClassOrderError
 from diverse_tf.sets.comparison import note_misfits
 from diverse_tf.tasks import Regression
 
@@ -127,6 +128,7 @@ def _runner(model: Any, parts: Parts, data: Data, seed: int) -> Callable[[str], 
     # None of these plays a part in its decisions. The favourable one may be named by the new rule.
     roles = parts.roles.but(class_weight=None, clusters="none", favourable=None)
     if names_its_classes:
+        _check_same_classes(classes, data)
         roles = roles.but(classes=None)
     try:
         previous_data, previous = prepare_parts(reader, replace(parts, roles=roles), seed)
@@ -136,7 +138,17 @@ def _runner(model: Any, parts: Parts, data: Data, seed: int) -> Callable[[str], 
         raise DiverseError(
             f"previous has {previous.task.width} classes, and the model {task.width}."
         )
-    note_misfits(previous, previous_data, [_NAME])
+    try:
+        note_misfits(previous, previous_data, [_NAME])
+    except ClassOrderError as error:
+        if not data.knows_class_order:
+            raise
+        # The new model names its classes, and so takes no `classes`.
+        raise DiverseError(
+            "The previous model numbers its classes, and does not fit the labels in the order "
+            f"{listing(previous_data.annotations.classes or ())}. Put its decisions in a column, "
+            "with the names that the target has, and pass that column as previous."
+        ) from error
 
     def results_on(split: str) -> _Results:
         predictions = previous.predict(_NAME, split)
@@ -156,6 +168,17 @@ def _runner(model: Any, parts: Parts, data: Data, seed: int) -> Callable[[str], 
         )
 
     return results_on
+
+
+def _check_same_classes(classes: Any, data: Data) -> None:
+    """Refuse a previous model that has none of the new one's named classes."""
+    names = data.annotations.classes
+    are_texts = all(isinstance(name, str) for name in classes)
+    if names and are_texts and {*map(key_of, names)}.isdisjoint(map(key_of, classes)):
+        raise DiverseError(
+            f"The previous model has the classes {listing(classes)}, and the new one "
+            f"{listing(names)}."
+        )
 
 
 def _previous_class_numbers(data: Data, previous_data: Data) -> np.ndarray:

@@ -77,14 +77,14 @@ class ReviewFigures(Figures):
         overall = (*with_intervals, *(f"{name}_interval" for name in with_intervals), *_OF_A_REVIEW)
         check_choice("figure", root, [*BY_GROUP, *overall, UPDATE])
         if root == UPDATE:
-            check_choice(f"figure after {root!r}", rest, LIMITED)
+            check_choice(f"figure of {root}:", rest, LIMITED)
         if root in BY_GROUP:
             group_figures = [
                 name + suffix
                 for name in _OF_GROUPS
                 for suffix in ("", "_low", "_high", "_min", "_max")
             ]
-            check_choice(f"figure after {root!r}", rest, _BY_ROOT.get(root, group_figures))
+            check_choice(f"figure of {root}:", rest, _BY_ROOT.get(root, group_figures))
 
     def is_share(self, figure: str) -> bool:
         if figure.startswith(f"{UPDATE}."):
@@ -110,7 +110,7 @@ class RunFigures(ReviewFigures):
         if root in BY_GROUP:
             numeric = self.run.groups.select_dtypes(["number", "bool"])
             known = _BY_ROOT.get(root, (*_OF_GROUPS, *numeric))
-            check_choice(f"figure after {root!r}", rest, [*dict.fromkeys(known)])
+            check_choice(f"figure of {root}:", rest, [*dict.fromkeys(known)])
 
     def value(self, figure: str, side: str) -> Value:
         """Return the figure and words for where it is found, or None and why it is missing.
@@ -177,7 +177,7 @@ class RecordFigures(Figures):
         root, _, rest = figure.partition(".")
         check_choice("figure", root, [*GOALS, *OVERALL, "loss", "ratio"])
         if rest or root == "ratio":
-            check_choice(f"figure after {root!r}", rest, _RATIOS if root == "ratio" else _PARTS)
+            check_choice(f"figure of {root}:", rest, _RATIOS if root == "ratio" else _PARTS)
 
     def is_share(self, figure: str) -> bool:
         return not figure.startswith("loss")

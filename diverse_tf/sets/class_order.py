@@ -16,6 +16,10 @@ _FAR_BETTER = 0.3  # in the mean recall of the classes that move
 _STANDARD_ERRORS = 4
 
 
+class ClassOrderError(DiverseError):
+    """The labels seem to be in another order than the model's outputs."""
+
+
 def check_class_order(
     data: Data, labels: np.ndarray, probs: np.ndarray, model: str, rows: str
 ) -> None:
@@ -41,7 +45,7 @@ def check_class_order(
         f"not {accuracy:.1%}). If it learnt them as {listed}, say so with --classes (classes=)."
     )
     if not data.knows_class_order:
-        raise DiverseError(f"{message} If not, list them there in their present order.")
+        raise ClassOrderError(f"{message} If not, list them there in their present order.")
     caveat("class_order", message)
 
 

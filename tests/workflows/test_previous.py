@@ -157,7 +157,8 @@ def test_each_model_decides_by_its_own_rule_unless_the_user_sets_one():
         ("missing", {}, "missing"),
         (np.full(5, 0.5), {}, "5 values for the 400 rows"),
         (LogisticRegression(), {}, "cannot predict"),
-        (fitted(target="sex"), {}, "previous model cannot be run.*not among the classes"),
+        (fitted(target="sex"), {}, "previous model has the classes 'F', 'M', and the new one"),
+        (LinearRegression().fit(TRAIN[NUMBERS], 99 + TRAIN["debt"]), {}, "is a regressor"),
         (fitted(["job2"], TRAIN.assign(job2=TRAIN["debt"])), {}, "job2"),
         (decided(OLDER), {"top_k": 0.1}, "only decisions"),
     ],
@@ -288,3 +289,19 @@ def test_the_commands(tmp_path, monkeypatch):
     assert "more than ordinary retraining explains" in " ".join(ran.output.split())
     assert CliRunner().invoke(main, "check review --max update.beyond_retraining=0").exit_code == 1
     assert CliRunner().invoke(main, "check review --max update.unjustified=0").exit_code == 0
+
+
+def test_a_previous_model_that_numbers_its_classes_in_reverse_gets_advice_that_works():
+    named = {
+        name: rows.assign(approved=np.where(decided(NEW, rows) == NEW.classes_[1], "a", "b"))
+        for name, rows in TABLES.items()
+    }
+    new = fitted(rows=named["train"])
+    old = LogisticRegression().fit(TRAIN[NUMBERS], 1 * (named["train"]["approved"] == "a"))
+    with pytest.raises(dv.DiverseError, match="Put its decisions in a column"):
+        review(old, new, **named)
+    named = {
+        name: rows.assign(old=np.where(decided(old, rows), "a", "b"))
+        for name, rows in named.items()
+    }
+    assert review("old", new, **named).summary["update"]["changed"] == 0

@@ -10,8 +10,11 @@ from scipy.special import expit, softmax
 
 from diverse_tf.errors import DiverseError, brief, caveat, listing
 from diverse_tf.models.estimators.objectives import LOGITS, ONE_VS_REST, VALUES, Objective
+from diverse_tf.models.estimators.wrappers import is_a
 from diverse_tf.tasks.classification import both_classes
 from diverse_tf.tasks.labels import SUM_TOLERANCE
+
+_FAR_FROM_A_CHANCE = 2  # from one half. A regression on 0 and 1 strays only a little.
 
 
 def probabilities_of(margins: np.ndarray) -> np.ndarray:
@@ -119,6 +122,13 @@ def form_of(
         return "values"
     if objective and objective.form in (LOGITS, ONE_VS_REST):
         return objective.form
+    is_a_regressor = is_a(model, "RegressorMixin") or (objective and objective.form == VALUES)
+    is_one_number = sample.ndim == 1 and sample.dtype.kind == "f"
+    if is_a_regressor and is_one_number and np.median(np.abs(sample - 0.5)) > _FAR_FROM_A_CHANCE:
+        raise DiverseError(
+            f"Model {name!r} is a regressor, and predicts quantities such as "
+            f"{np.median(sample):.4g}. Those are no chances of the classes {listing(classes)}."
+        )
     if objective and objective.form == VALUES and len(classes) == 2:
         return "probabilities"  # a regression on 0 and 1 estimates the chance of 1
     if sample.ndim == 2:
