@@ -88,11 +88,11 @@ def test_leaving_rows_out_changes_as_much_as_new_rows_do(share):
 @pytest.mark.parametrize(
     ("options", "words", "examples"),
     [
-        ({}, "with 10% new rows", "training examples of which 10% are swapped"),
-        ({"new_rows": 0.025}, "with 2.5% new rows", "training examples of which 2.5% are"),
-        ({"resample": True}, "on a fresh random draw of the rows", "a new random draw"),
-        ({"resample": False}, "on the same rows", "the same training examples"),
-        ({"new_rows": 0}, "on the same rows", "the same training examples"),
+        ({}, "with 10% new rows", ", with 10% of the past cases"),
+        ({"new_rows": 0.025}, "with 2.5% new rows", ", with 2.5% of the past cases"),
+        ({"resample": True}, "on a fresh random draw of the rows", " from a new random draw"),
+        ({"resample": False}, "on the same rows", " from the same past cases"),
+        ({"new_rows": 0}, "on the same rows", " from the same past cases"),
     ],
 )
 def test_the_first_sentence_says_which_retraining_is_meant(options, words, examples, tmp_path):
@@ -104,7 +104,7 @@ def test_the_first_sentence_says_which_retraining_is_meant(options, words, examp
     review = dv.review(model, TRAIN, VAL, TEST, target="y", **sizes, **options)
     page, brief = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "summary.md"))
     assert f"Retraining {words} will change" in review.summary["verdict"]
-    meaning = f"Retraining means building the model again from {examples}"
+    meaning = f"Retraining means building the model again{examples}"
     assert meaning in page.partition("<nav")[0] and meaning in brief
 
 

@@ -41,7 +41,7 @@ def test_it_decides_the_ratio_and_every_rate(favourable, status, tmp_path):
     np.testing.assert_allclose(result.groups["true_positive_rate"], rates(given, deserving))
     assert bool(result.check(min={RATIO: 0.8})) == (status == "met")
     assert f"<th>Decided as {name}</th>" in page_of(result, tmp_path)
-    assert ("owner must decide" in advice(result._run)[0].step) == (status == "failed")
+    assert ("must decide" in advice(result._run)[0].step) == (status == "failed")
 
 
 def test_it_governs_the_goals_and_their_words():

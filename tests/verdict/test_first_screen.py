@@ -184,7 +184,7 @@ def test_one_step_asks_for_the_rows_that_every_undecided_limit_needs():
 def test_a_figure_that_no_amount_of_data_would_settle_is_left_to_the_owner(monkeypatch):
     monkeypatch.setattr("diverse_tf.runs.judging._MAX_GROWTH", 1)
     step = passages(review(splits(60)))["Next"]
-    assert step.startswith("The model's owner must decide") and "cases" not in step
+    assert step.startswith("Whoever is responsible") and "cases" not in step
 
 
 def test_a_stated_limit_without_its_figure_is_no_finding_on_the_model():
@@ -202,10 +202,9 @@ def test_a_stated_limit_on_a_gap_names_its_two_groups_and_their_rates():
 def test_a_list_has_its_cut_off_and_those_who_are_on_it_by_luck():
     tables = splits()
     model = linear(tables[0])
-    result = review(tables, model, top_k=100)
+    result = dv.audit(model, *tables, target="y", top_k=100, candidates=8, rank_features=False)
     own = model.predict_proba(tables[2][COLUMNS])[:, 1]
-    sets = result.rashomon_set, result.steps["forecast"].rashomon_set
-    lists = np.array([decisions for each in sets for decisions in each.member_decisions()]) == 1
+    lists = np.array([*result.rashomon_set.member_decisions()]) == 1
     is_on = own >= np.sort(own)[-100]
     said = passages(result)["The list"]
     assert f"a chance of {np.sort(own)[-100]:.1%}" in said

@@ -162,15 +162,13 @@ def test_a_page_without_rows_has_no_id_value_or_small_group(reviewed, tmp_path):
     private = [f'"{own}"' for own in TABLES["test"]["id"]] + [f'"{TABLES["test"]["debt"].iloc[0]}"']
     assert done.exit_code == 0 and all(text in full for text in private)
     assert not any(text in shared for text in private) and "<script" not in shared
-    assert (
-        reviewed[0].summary["verdict"].rpartition(". ")[2] in shared and "Better models" in shared
-    )
+    assert reviewed[0].summary["verdict"].rpartition(". ")[2] in shared and "Other models" in shared
 
 
 def test_the_page_has_each_step_and_advises_one_model(reviewed):
     result, folder, _ = reviewed
     page = (folder / "report.html").read_text("utf-8")
-    order = ["For whom", "Which cases", "Better models", "Which inputs matter", "Method"]
+    order = ["For whom", "Which cases", "Other models", "Which inputs matter", "Method"]
     assert sorted(order, key=lambda title: page.index(f">{title}</h2>")) == order
     assert "Rashomon" not in page.partition("Method</h2>")[0]
     assert result.provenance["date"][:10] in page and "selection_gap/improved.keras" in page
@@ -206,7 +204,7 @@ def test_page_summary_and_check_agree_on_the_limits(reviewed):
 def test_a_limit_that_chance_may_have_failed_asks_for_more_rows(reviewed):
     run = reviewed[0]._run
     settings = run.provenance["settings"] | {"min": {"ratio.selection_rate": 0.999}}
-    for p_value, step in ((0.3, "Measure the groups on more"), (np.nan, "The model's owner")):
+    for p_value, step in ((0.3, "Measure the groups on more"), (np.nan, "Whoever is responsible")):
         own = replace(run, provenance=run.provenance | {"settings": settings}, steps={})
         vars(own)["gaps"] = run.gaps.assign(p_value=p_value)
         assert verdict(own).startswith("Hold this model") and advice(own)[0].step.startswith(step)

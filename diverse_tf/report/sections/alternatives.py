@@ -22,7 +22,7 @@ class AlternativesSection(Section):
     """Gives the recommendation, and all the models that were tried."""
 
     anchor = "better"
-    title = "Better models"
+    title = "Other models"
 
     def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
         if not run.summary["review"]:

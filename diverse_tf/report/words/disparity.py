@@ -43,7 +43,7 @@ def _true_rates(run: Run, disparity: Disparity) -> list[str]:
     elif true_ratio >= RATIO.limit:
         finding = "so real outcomes alone would be within the limit"
     else:
-        finding = "so the model passes on a gap that real outcomes have too"
+        finding = "so the model repeats a gap that real outcomes have too"
     return [
         f"The real outcome {outcome} for {low:.1%} of the first group and {high:.1%} of the "
         f"second, {finding}."

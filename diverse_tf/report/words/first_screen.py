@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diverse_tf.report.case_filters import list_places
-from diverse_tf.report.links import to_cases
+from diverse_tf.report.links import Place, to_cases
 from diverse_tf.report.words.advice import steps_for
 from diverse_tf.report.words.limits import (
     LimitLine,
@@ -23,6 +23,8 @@ from diverse_tf.report.words.verdict import NO_VERDICT, finding, has_no_verdict
 from diverse_tf.runs.limits import FAILED, MET, UNDECIDED
 from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import judge_limits
+
+_CHANGING_PLACES: tuple[Place, Place] = ("by luck", "could get in")
 
 
 class Piece(NamedTuple):
@@ -115,7 +117,8 @@ def _for_the_builder(run: Run) -> str:
 
 
 def _about_the_list(run: Run) -> Iterator[Passage]:
-    """Under top k, give the cut-off, and count those who may drop out and who may get in."""
+    """Under top k, give the cut-off, and link to those who may drop out and who may get in."""
+    is_review = bool(run.summary["review"])
     run = run.by_row
     if (places := list_places(run)) is None:
         return
@@ -127,17 +130,18 @@ def _about_the_list(run: Run) -> Iterator[Passage]:
         if rashomon_set.task.shape
         else f"a prediction of {amount(lowest)}"
     )
-    by_luck, could_get_in = (int(np.sum(places == place)) for place in ("by luck", "could get in"))
-    yield Passage(
-        "The list",
-        [
-            Piece(f"A case needs {cut_off} to get on it."),
-            Piece("Counting all the other models that this review made, and not only one,"),
-            Piece(
-                f"{by_luck:,} of the {is_selected.sum():,} are on it by luck,",
-                to_cases(run, place="by luck"),
-            ),
-            Piece("since at least one of those drops them, and"),
-            Piece(f"{could_get_in:,} others could get in.", to_cases(run, place="could get in")),
-        ],
-    )
+    dropping, entering = (to_cases(run, place=place) for place in _CHANGING_PLACES)
+    pieces = [Piece(f"A case needs {cut_off} to get on it.")]
+    if is_review:  # its limits say how much of the list is luck, and a second figure would confuse
+        pieces += [
+            Piece("See who could drop out,", dropping),
+            Piece("and who could get in.", entering),
+        ]
+    else:
+        by_luck, could_get_in = (int(np.sum(places == place)) for place in _CHANGING_PLACES)
+        pieces += [
+            Piece(f"{by_luck:,} of the {is_selected.sum():,} are on it by luck,", dropping),
+            Piece("since at least one of the other models drops them, and"),
+            Piece(f"{could_get_in:,} others could get in.", entering),
+        ]
+    yield Passage("The list", pieces)

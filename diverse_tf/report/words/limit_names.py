@@ -107,12 +107,12 @@ def what_retraining_is(run: Run) -> str:
     if run.retrained is None or is_another_training(run):
         return forecast_cause(run)
     facts = run.retrained.summary["forecast"]
-    examples = "the same training examples, with only the random choices differing,"
+    cases = "the past cases that it learned from"
     if facts["resample"]:
-        examples = "a new random draw of its training examples"
-    elif share := facts.get("new_rows"):
-        examples = f"training examples of which {100 * share:.3g}% are swapped for new ones"
-    return f"building the model again from {examples}"
+        return f"building the model again from a new random draw of {cases}"
+    if share := facts.get("new_rows"):
+        return f"building the model again, with {100 * share:.3g}% of {cases} swapped for new ones,"
+    return "building the model again from the same past cases, where only chance differs,"
 
 
 def _of_steadiness(run: Run) -> dict[str, tuple[str, str, str]]:

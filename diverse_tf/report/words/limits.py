@@ -168,14 +168,10 @@ def how_to_read(run: Run, limit_check: LimitCheck) -> list[str]:
         sentences.append(f"A group 'A{JOINER}B' has the cases that are both A and B.")
     if not limit_check.are_defaults:
         return sentences
-    sentences.append("The likely range allows for chance in the measuring.")
+    sentences.append("A likely range holds the real value 19 times in 20.")
     if any(map(is_too_close, limit_check.lines)):
         sentences.append("A result is undecided if the limit lies inside that range.")
-    scaled = "" if run.rashomon_set.task.decides else ", scaled to how much the predictions vary"
-    sentences.append(
-        f"These are this tool's standard limits{scaled}. They are not law, and the model's owner "
-        "may set others. None is on how accurate a model must be."
-    )
+    sentences.append("These are this tool's standard limits. They are not law, and can be changed.")
     return sentences
 
 

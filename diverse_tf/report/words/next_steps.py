@@ -25,9 +25,8 @@ from diverse_tf.runs.run import Run
 from diverse_tf.runs.stated_limits import LimitCheck
 
 _OWN_LIMITS = "To change a limit, state all that you need with --min and --max (min=, max=)."
-_IF_ACCEPTED = (
-    "If it is, the owner should write down why, and have the review repeated with a looser limit."
-)
+_DECIDER = "Whoever is responsible for the model's use must decide"
+_IF_ACCEPTED = "If it is, they should write down why, and set their own limit for a new review."
 
 
 class Advice(NamedTuple):
@@ -53,7 +52,7 @@ def required_steps(run: Run, limit_check: LimitCheck) -> list[Advice]:
     if action == RELEASE:
         reason = "By signing, you accept the limits below"
         if limit_check.are_defaults:
-            reason += " and the model's accuracy, which none of them judges"
+            reason += ", and that the model is accurate enough for its use"
         return [Advice("Sign this review, at the end of the page.", f"{reason}.", "signature")]
     if action == REPLACE:
         return [
@@ -89,7 +88,7 @@ def settling_steps(limit_check: LimitCheck) -> Iterator[Advice]:
         yield Advice(step, "That would probably settle it.", "limits", with_more_data(needs))
     if any(line.needs == {} for line in undecided):
         yield Advice(
-            "The model's owner must decide whether a result this near the limit is good enough.",
+            f"{_DECIDER} whether a result this near the limit is good enough.",
             f"{_IF_ACCEPTED} If it is not, the model should not be released.",
             "limits",
             _OWN_LIMITS,
@@ -126,7 +125,7 @@ def _about_the_recommended(run: Run, task: str) -> Advice:
     """Ask for a `task` that names the recommended model, and say what that mends."""
     recommended = recommendation(run)
     assert recommended
-    name = "the replacement that this review made"
+    name = "the proposed replacement"
     how = "It has no file, so take it from the review's result in Python: result.recommended."
     if recommended.file:
         name = f"the file {recommended.file}"
@@ -149,15 +148,15 @@ def _about_a_gap(run: Run, limit_check: LimitCheck, line: Judgement) -> Advice:
             )
     # A page without rows gives no columns for a group that it may not name.
     has_columns = line.disparity and not line.is_private and leading_columns(run, line.disparity)
-    question = "it is fair to decide by those inputs" if has_columns else "that gap is justified"
+    question = "it is fair to go by those inputs" if has_columns else "that gap is justified"
     remedy = "make a model without them." if has_columns else "make a fairer model."
     how = _OWN_LIMITS
     if fairer := next(fairer_models(run), None):
         verb = "improve on" if fairer.is_short else "review"
-        remedy = f"{verb} a fairer model that this review has made. {fairer.effects}"
+        remedy = f"{verb} a fairer model that comes with this report. {fairer.effects}"
         how = f"The fairer model is {fairer.name}. {how}"
     return Advice(
-        f"The model's owner must decide whether {question}.",
+        f"{_DECIDER} whether {question}.",
         f"{_IF_ACCEPTED} If it is not, the model's builder should {remedy}",
         "groups",
         how,

@@ -38,6 +38,8 @@ def what_it_mends(run: Run, recommended: Recommendation) -> str:
         sentences.append("It predicts about as accurately as this one.")
     if fails := recommended.its.fails:
         sentences.append(f"It still misses {len(fails)} of the limits.")
+    elif recommended.its.not_measured:
+        sentences.append("It has not yet been checked against every limit.")
     return " ".join(sentences)
 
 
@@ -97,7 +99,7 @@ def fairer_models(run: Run) -> Iterator[FairerModel]:
                 bound = record.summary["limit"]["bound"]
                 is_short = ratio < bound
                 short = f", still short of {bound:.2f}," if is_short else ""
-                effects = f"reaches {ratio:.2f}{short} and {effects}"
+                effects = f"takes the groups' ratio to {ratio:.2f}{short} and {effects}"
             name = f"{step}/{other['file']}" if other["file"] else f"{role!r} of the goal {step}"
             place = step, other["candidate"]
             yield FairerModel(place, name, scope, f"That model {effects}.", is_short)

@@ -73,7 +73,7 @@ def _what_it_does(run: Run) -> list[str]:
 def _range_of_the_target(run: Run) -> list[str]:
     if (labels := run.rashomon_set.labels) is None:
         return []
-    return [f"Its real values run from {amount(labels.min())} to {amount(labels.max())}."]
+    return [f"The real values run from {amount(labels.min())} to {amount(labels.max())}."]
 
 
 def _outcome(run: Run, index: int) -> str:
@@ -101,8 +101,8 @@ def _checked_on(run: Run) -> str:
     checked = f"{models} checked on {cases}"
     if summary.get("folds"):
         checked = (
-            f"The model was checked on the {cases} that it was built from, each time leaving the "
-            "ones being checked out of its training"
+            f"The model was checked on {cases}, by building it several times and each time testing "
+            "it on those that were left out"
         )
     task = run.rashomon_set.task
     if (
