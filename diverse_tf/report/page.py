@@ -20,7 +20,7 @@ from diverse_tf.report.words.findings import audit_findings
 from diverse_tf.report.words.first_screen import first_screen
 from diverse_tf.report.words.forecast import forecast_cause
 from diverse_tf.report.words.headlines import headlines, shown
-from diverse_tf.report.words.review import review_findings
+from diverse_tf.report.words.review import first_screen_text, review_findings
 from diverse_tf.report.words.risk import risk_figures
 from diverse_tf.report.words.rule import reference_name
 from diverse_tf.report.words.subject import subject
@@ -107,5 +107,7 @@ def notebook_view(run: Run) -> str:
         findings=(review_findings if run.summary["review"] else audit_findings)(run),
         metrics={key: name for key, name in _METRICS.items() if run.summary[key] is not None},
         plot=first_plot(run),
+        # A review's first screen and its finding stay together.
+        ahead_of_the_plot=len(first_screen_text(run)) + 1 if run.summary["review"] else 1,
         groups=records(run.groups.head(MOST_GROUPS)),
     )
