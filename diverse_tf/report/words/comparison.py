@@ -48,7 +48,7 @@ def failed_rule(run: Run) -> list[str]:
     [old] = candidates[candidates["model"] != new_name].to_dict("records")
     causes = []
     for criterion in new["rejected_by"].split(", "):
-        figure = "error score" if criterion == "loss" else in_words(criterion)
+        figure = loss_name(run.summary) if criterion == "loss" else in_words(criterion)
         figure = "error score" if figure == "loss" else figure
         column = f"val_{criterion}"
         causes.append(f"its {figure} is {quantity(new[column])} against {quantity(old[column])}")
