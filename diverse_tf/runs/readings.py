@@ -137,7 +137,7 @@ def furthest_change(run: Run) -> Readings:
 def _of_the_furthest(run: Run) -> str:
     if (count := other_members(run.summary)) == 1:
         return "Only one such model was found."
-    return f"That is the worst of {count:,} that were tried, so its limit is wider."
+    return f"{count:,} such models were tried. This is for the one that changes most."
 
 
 def _one_line(value: float, low: float, high: float, of_models: float) -> pd.DataFrame:

@@ -112,7 +112,7 @@ def what_retraining_is(run: Run) -> str:
         return f"building the model again from a new random draw of {cases}"
     if share := facts.get("new_rows"):
         return f"building the model again, with {100 * share:.3g}% of {cases} swapped for new ones,"
-    return "building the model again from the same past cases, where only chance differs,"
+    return "building the model again from the same past cases, with a new random start,"
 
 
 def _of_steadiness(run: Run) -> dict[str, tuple[str, str, str]]:

@@ -168,10 +168,13 @@ def how_to_read(run: Run, limit_check: LimitCheck) -> list[str]:
         sentences.append(f"A group 'A{JOINER}B' has the cases that are both A and B.")
     if not limit_check.are_defaults:
         return sentences
-    sentences.append("A likely range holds the real value 19 times in 20.")
+    sentences.append("Each figure is an estimate, and its likely range shows the margin of error.")
     if any(map(is_too_close, limit_check.lines)):
         sentences.append("A result is undecided if the limit lies inside that range.")
-    sentences.append("These are this tool's standard limits. They are not law, and can be changed.")
+    sentences.append(
+        "These limits are this tool's, and not law. Whoever is responsible for the model's use may "
+        "set others."
+    )
     return sentences
 
 
