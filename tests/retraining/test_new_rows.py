@@ -2,6 +2,7 @@
 
 import re
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -87,11 +88,11 @@ def test_leaving_rows_out_changes_as_much_as_new_rows_do(share):
 @pytest.mark.parametrize(
     ("options", "words", "examples"),
     [
-        ({}, "with 10% new rows", "training examples of which 10% are swapped"),
-        ({"new_rows": 0.025}, "with 2.5% new rows", "training examples of which 2.5% are"),
-        ({"resample": True}, "on a fresh random draw of the rows", "a new random draw"),
-        ({"resample": False}, "on the same rows", "the same training examples"),
-        ({"new_rows": 0}, "on the same rows", "the same training examples"),
+        ({}, "with 10% new rows", ", with 10% of the past cases"),
+        ({"new_rows": 0.025}, "with 2.5% new rows", ", with 2.5% of the past cases"),
+        ({"resample": True}, "on a fresh random draw of the rows", " from a new random draw"),
+        ({"resample": False}, "on the same rows", " from the same past cases"),
+        ({"new_rows": 0}, "on the same rows", " from the same past cases"),
     ],
 )
 def test_the_first_sentence_says_which_retraining_is_meant(options, words, examples, tmp_path):
@@ -103,7 +104,7 @@ def test_the_first_sentence_says_which_retraining_is_meant(options, words, examp
     review = dv.review(model, TRAIN, VAL, TEST, target="y", **sizes, **options)
     page, brief = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "summary.md"))
     assert f"Retraining {words} will change" in review.summary["verdict"]
-    meaning = f"Retraining means building the model again from {examples}"
+    meaning = f"Retraining means building the model again{examples}"
     assert meaning in page.partition("<nav")[0] and meaning in brief
 
 
@@ -213,6 +214,7 @@ def test_only_explicit_minutes_go_by_the_clock(monkeypatch, capsys):
         return time.perf_counter() + Slow.elapsed
 
     monkeypatch.setattr("diverse_tf.models.refitting.perf_counter", clock)
+    monkeypatch.setattr("diverse_tf.steps.progress.time", SimpleNamespace(perf_counter=clock))
     model = fitted(Slow())
 
     def review(seconds, **options):
@@ -222,9 +224,11 @@ def test_only_explicit_minutes_go_by_the_clock(monkeypatch, capsys):
         return result.steps["forecast"].summary["members"], result.summary["verdict"]
 
     idle = review(0)
-    assert idle[0] == 32 and "first refit" not in capsys.readouterr().err
-    assert review(2) == idle
-    assert re.search(r"took 2\.\d s, so expect about \d+ seconds for 32", capsys.readouterr().err)
+    assert idle[0] == 32
+    capsys.readouterr()
+    assert review(60) == idle
+    [minutes] = re.findall(r"Expect about (\d+) minutes in all", capsys.readouterr().err)
+    assert 32 <= int(minutes) <= 48
     assert review(2, minutes=1)[0] == 4
 
 

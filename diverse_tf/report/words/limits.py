@@ -168,13 +168,12 @@ def how_to_read(run: Run, limit_check: LimitCheck) -> list[str]:
         sentences.append(f"A group 'A{JOINER}B' has the cases that are both A and B.")
     if not limit_check.are_defaults:
         return sentences
-    sentences.append("The likely range allows for chance in the measuring.")
+    sentences.append("Each figure is an estimate, and its likely range shows the margin of error.")
     if any(map(is_too_close, limit_check.lines)):
         sentences.append("A result is undecided if the limit lies inside that range.")
-    scaled = "" if run.rashomon_set.task.decides else ", scaled to how much the predictions vary"
     sentences.append(
-        f"These are this tool's standard limits{scaled}. They are not law, and the model's owner "
-        "may set others. None is on how accurate a model must be."
+        "These limits are this tool's, and not law. Whoever is responsible for the model's use may "
+        "set others."
     )
     return sentences
 
