@@ -117,7 +117,8 @@ def _open_claims(judged: Sequence[Sequence[Part]]) -> Iterator[str]:
         yield "## What would decide the open claims"
         yield (
             "These counts assume that the difference and its spread stay as they are, so they are "
-            "rough. `python -m experiments.trials NETWORK --seeds N --only RUN` adds seeds."
+            "rough. The time of a run that has not been made is scaled from the costs of a row. "
+            "`python -m experiments.trials NETWORK --seeds N --only RUN` adds seeds."
         )
         yield table(["", "Comparison", "Seeds in all", "Runs", "CPU time still needed"], lines)
 
@@ -162,8 +163,11 @@ def _runs(scale: str) -> Iterator[str]:
         yield "\n".join(f"- {note}" for note in notes)
     yield (
         "**The study** (`make studies`) has reference models of its own, and its sweeps use the "
-        "rows below. Its comparisons of methods are those of [Figure 4](figure4.png)."
+        "rows below. It compares methods as in [Figure 4](figure4.png), at the settings of "
+        "[our Table 3](table3.md), which may differ from the paper's."
     )
+    sizes = (f"{SCALES[scale][name].compared} for {NAMES[name]}" for name in SITE_DEPTHS)
+    yield f"There, m is {', '.join(sizes)}. A search that is cut short may miss a set."
     abouts = results.read_abouts(scale, NAMES).values()
     yield "\n".join(f"- {note}" for note in results.provenance(abouts, "swept_rows"))
     if lines := list(_bfloat16_lines(scale)):

@@ -89,15 +89,36 @@ class Evidence:
         return Side(name, self.table("costs").get(column, _NOTHING), source=COSTS)
 
     def _cost(self, run: str) -> float:
-        """Return the mean CPU seconds of a run of the trials, or NaN if nothing tells them."""
+        """Return the mean CPU seconds of a run of the trials, or else an estimate of them."""
         table = self.table("trials")
         seconds = _NOTHING
         if not table.empty:
             seconds = table.loc[(table["run"] == run) & (table["metric"] == "cpu_seconds"), "value"]
-        if seconds.empty and run == "Retraining":
-            m = SCALES[self.scale][self.network].trials.m
-            seconds = m * self.seconds(run, "compiled").values
-        return float(seconds.mean())
+        return self._estimated_cost(run) if seconds.empty else float(seconds.mean())
+
+    def _estimated_cost(self, run: str) -> float:
+        """Return a run's CPU seconds from the stored costs of a row, or NaN if there are none.
+
+        It leaves out compiling, and takes every candidate to be a member.
+        """
+        recipe = SCALES[self.scale][self.network]
+        plan = recipe.trials
+        about = results.read_abouts(self.scale, [self.network]).get(self.network)
+        if about is None:
+            return math.nan
+        rows = about["rows"]
+        costs = self.table("costs").mean(numeric_only=True)
+        a_row = costs.get("DIVERSE", math.nan) / (rows["train"] + rows["val"])
+        judged_rows = plan.m * (rows["val"] + min(rows["test"], plan.test_rows or math.inf))
+        if run == "Retraining":
+            return plan.m * costs.get("compiled", math.nan)
+        if run == "Dropout":
+            return judged_rows * costs.get("Dropout", math.nan) / rows["val"]
+        if run == "sites":
+            passes = (recipe.ablated or plan.m) * (1 + len(self.table("sensitivity")))
+            return a_row * passes * about["swept_rows"]["val"]
+        candidates = plan.searches.get(run, {}).get("candidates", math.nan)
+        return a_row * (judged_rows + candidates * (plan.search_rows or rows["train"]))
 
     def _of_totals(self, name: str, metric: str, values: pd.Series, rows: str) -> Side:
         """Return a side for which no folds were kept.
