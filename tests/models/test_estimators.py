@@ -230,7 +230,8 @@ def test_the_whole_review(kind, tmp_path, monkeypatch):
     )
     assert (result.summary["source"] == "search") == is_searched
     assert 0 < len(found.retrainings) < len(found)
-    assert ("are its own refits" in (tmp_path / "report.html").read_text("utf-8")) != is_searched
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert ("your model fitted again" in page) != is_searched
     assert ("only_margins" in codes(result)) == (kind == "svm")
     loaded = dv.load(tmp_path)
     changed = [loaded.export(k).predict(x) != fitted(kind).predict(x) for k in range(len(found))]

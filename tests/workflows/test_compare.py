@@ -134,7 +134,7 @@ def test_a_second_version_that_is_worse_still_shows_its_changes(tmp_path):
         result.samples["other_class"] != result.samples["reference_class"]
     ).sum() == changed.sum()
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert f"{changed.sum()} of the 400 test decisions" in page and "Ambiguity" not in page
+    assert f"{changed.sum()} of 400 decisions" in page and "Ambiguity" not in page
 
 
 def test_a_threshold_rules_the_decisions():

@@ -175,7 +175,7 @@ def test_it_reports_its_figures_and_caveats(made, source):
     share = result.summary["expected_churn"] or result.summary["ambiguity"]
     assert f"({share:.1%})" in result.summary["verdict"]
     assert all(said in html.unescape(page) for said in result.summary["verdict"].split(". "))
-    assert "“approved”" in page
+    assert "'approved'" in html.unescape(page)
     assert len(json.loads(re.search('application/json">(.*)</script>', page)[1])["ids"]) == len(
         TEST
     )
