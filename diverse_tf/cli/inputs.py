@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import diverse_tf as dv
-from diverse_tf.cli.quiet import quieten_tensorflow, start_keras
+from diverse_tf.cli.quiet import keep_operations_whole, quieten_tensorflow, start_keras
 from diverse_tf.cli.values import listed
 from diverse_tf.errors import DiverseError, brief, check_choice, checked_path, warn
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _ESTIMATOR_SUFFIXES = (".skops", ".lgb", ".json", ".ubj", ".cbm")
+_SMALL_FILE_BYTES = 2**20
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".sav", ".dill", ".pt", ".pth", ".ckpt", ".bin")
 
 
@@ -42,7 +43,9 @@ def short_name(model: Path) -> str:
     return model.name.rpartition(":")[2] if ".py:" in model.name else model.stem
 
 
-def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[str, Any]:
+def loaded(
+    model: Path, compiled: bool | None = False, is_a_review: bool = False, **options: Any
+) -> dict[str, Any]:
     """Load the model, data and Python files that a command names, and return the verb's arguments.
 
     `options` are the command's flags. `compiled` says whether a Keras model is loaded with its
@@ -52,6 +55,8 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
     paths = {name: options.pop(name) for name in ("train", "val", "test")}
     splits = _splits(options.pop("data"), paths, options["split"], reading)
     roles = resolved_roles(options, splits.get("test", splits["train"]))
+    if is_a_review and _is_a_small_network_of_a_table(model, splits["train"], options):
+        keep_operations_whole()
     load_training(options)
     if options.get("refit") is not None:
         # The user's function does the training, so the model's optimizer is not needed.
@@ -67,6 +72,13 @@ def loaded(model: Path, compiled: bool | None = False, **options: Any) -> dict[s
         raise DiverseError(f"--previous takes a model or a column, and {previous} is neither.")
     [model] = taken_models([model], options, compiled)
     return {"model": model, **splits, **options, **roles}
+
+
+def _is_a_small_network_of_a_table(model: Path, train: Any, options: dict[str, Any]) -> bool:
+    has_users_code = any(options.get(name) for name in ("refit", "preprocess", "alternatives"))
+    if has_users_code or model.suffix.lower() not in _KERAS_SUFFIXES or not hasattr(train, "cells"):
+        return False
+    return checked_path(model).is_file() and checked_path(model).stat().st_size < _SMALL_FILE_BYTES
 
 
 def _is_a_path_and_no_column(name: str, table: Any) -> bool:

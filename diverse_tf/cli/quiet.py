@@ -18,6 +18,15 @@ def quieten_tensorflow() -> None:
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
+def keep_operations_whole() -> None:
+    """Have TensorFlow run each operation on one core, unless it has started or was told otherwise.
+
+    Sharing out a small network's operations costs more than it gains, while other steps run too.
+    """
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+
+
 def collect_less_garbage() -> None:
     """Have Python look for garbage less often, and not at all as the program ends.
 

@@ -31,7 +31,7 @@ def review(out: Path | None, name: str | None, **options: Any) -> None:
     ordinary retraining explains it.
     """
     file = options["model"]
-    arguments = loaded(**options, compiled=None)
+    arguments = loaded(**options, compiled=None, is_a_review=True)
     out = out or Path(f"{short_name(file)}-review")
     show_audit(dv.review(**arguments, name=name or file.name, out=out), out)
 

@@ -34,6 +34,7 @@ _SIZES = (
     *("small", "usual", "rows", "columns", "text"),
     *("classes", "classes-logistic", "trees", "forest"),
 )
+_MODELS = ("lightgbm", "logistic", "keras")
 _FIGURES = ("members", "ambiguity", "discrepancy", "expected_churn")
 _REFITS = 32
 
@@ -48,11 +49,12 @@ def main() -> None:
 @command("`diverse review` of Adult by sex and race, in turns with the checkout OTHER.")
 @click.argument("other", type=click.Path(exists=True, path_type=Path))
 @click.option("--repeats", default=3, show_default=True)
+@click.option("--model", "models", multiple=True, type=click.Choice(_MODELS), default=_MODELS)
 @_keep
-def against(other: Path, repeats: int, keep: Path | None) -> None:
+def against(other: Path, repeats: int, models: Sequence[str], keep: Path | None) -> None:
     lines = []
     with _folder(keep) as inputs:
-        for model in ("lightgbm", "logistic", "keras"):
+        for model in models:
             folder = inputs / f"adult-{model}"
             arguments = in_own_process(_arguments, folder)
             for _ in range(repeats):
