@@ -38,7 +38,8 @@ def test_the_demo_runs_quietly(tmp_path):
     done = python("-m", "diverse_tf", "demo", "--out", "demo", cwd=tmp_path)
     assert done.returncode == 0
     told = [line.split()[0] for line in done.stderr.splitlines() if line]
-    assert told == ["Training", "Expect"], done.stderr
+    assert told == ["Training", "The", "The"], done.stderr  # its time, and its early verdict
+    assert "Expect about" in done.stderr and "The rest of the review follows." in done.stderr
     summary = dv.load(tmp_path / "demo").summary
     assert all(said in " ".join(done.stdout.split()) for said in summary["verdict"].split(". "))
     assert summary["ambiguity"] > summary["expected_churn"] > 0 and not summary["review"]["skipped"]
