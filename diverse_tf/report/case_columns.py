@@ -77,7 +77,7 @@ def _decimals(size: float) -> int:
 class Scores(NamedTuple):
     """Hold each test row's score, the other models' lowest and highest, and their format."""
 
-    own: np.ndarray
+    reference: np.ndarray
     lowest: np.ndarray
     highest: np.ndarray
     shown: Callable[[float], str]
@@ -85,20 +85,20 @@ class Scores(NamedTuple):
     @classmethod
     def of(cls, run: Run) -> "Scores":
         """Return the scores of a run's test rows."""
-        own, lowest, highest = cases.score_spans(run, np.arange(len(run.measured_rows)))
+        reference, lowest, highest = cases.score_spans(run, np.arange(len(run.measured_rows)))
         if "lowest_score" in run.exact_rows:
             lowest, highest = run.exact_rows[["lowest_score", "highest_score"]].to_numpy().T
         # A regression's prediction is a single number, so its `shape` is empty.
         if run.rashomon_set.task.shape:
-            return cls(own, lowest, highest, partial(score_text, run))
-        return cls(own, lowest, highest, Rounding.of(own, highest - lowest))
+            return cls(reference, lowest, highest, partial(score_text, run))
+        return cls(reference, lowest, highest, Rounding.of(reference, highest - lowest))
 
 
 def figure_columns(run: Run, scores: Scores) -> dict[str, Column]:
     """Return the columns that apply to this run, with a cell for each test row."""
     columns = dict(chain(_decisions(run, scores), _scores(run, scores), _changes(run, scores)))
     # Models that give only their decisions have scores of 0 and 1, which are no probabilities.
-    every_score = [scores.own, scores.lowest, scores.highest]
+    every_score = [scores.reference, scores.lowest, scores.highest]
     if run.rashomon_set.task.shape and np.isin(every_score, (0, 1)).all():
         return {key: column for key, column in columns.items() if key not in _SCORE_COLUMNS}
     return columns
@@ -165,7 +165,7 @@ def _scores(run: Run, scores: Scores) -> Columns:
     word = score_word(run)
     measured = run.measured_rows
     versions = versions_of(run)
-    cells = Coded.of_numbers(scores.own, scores.shown)
+    cells = Coded.of_numbers(scores.reference, scores.shown)
     if versions and versions.other.predictions is not None:
         rows = np.arange(len(measured))
         columns = score_columns(run, rows)
@@ -175,7 +175,7 @@ def _scores(run: Run, scores: Scores) -> Columns:
         yield "old score", Column(f"Old {word}", old)
         yield "new score", Column(f"New {word}", new)
         if versions.is_about_new:  # a pair is already in this order
-            sizes = Coded.of_numbers(np.abs(scores.own - other_scores), scores.shown)
+            sizes = Coded.of_numbers(np.abs(scores.reference - other_scores), scores.shown)
             yield "difference", Column("Size of the change", sizes, is_shown=False)
     else:
         yield "score", Column(word.title(), cells)

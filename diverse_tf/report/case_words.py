@@ -80,7 +80,7 @@ def about_the_list(run: Run, scores: Scores) -> dict[str, Any] | None:
     return {
         "name": "The old model's list" if is_a_pair(run) else "The list",
         "length": int(is_selected.sum()),
-        "cut_off": scores.shown(scores.own[is_selected].min()),
+        "cut_off": scores.shown(scores.reference[is_selected].min()),
         "link": to_cases(run, decision=1, sort="rank"),
         "crossing": crossing,
         "chance": f"{POSSIBLE:.0%}",

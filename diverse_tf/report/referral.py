@@ -60,7 +60,7 @@ def add_referral(run: Run, rows: np.ndarray, scores: Scores, index: Index) -> di
     groups, hidden_groups = _largest_groups(run)
     weights = {str(line): by_row for line, (_, by_row) in enumerate([*catches, *groups])}
     ways = [*_ways(run, scores)]
-    positions = np.asarray(run.measured_rows.get("rank", scores.own))
+    positions = np.asarray(run.measured_rows.get("rank", scores.reference))
     figures = {}
     for way in ways:
         referrals = Referrals.of(way.priorities, positions, weights, limits / 100)
@@ -74,7 +74,11 @@ def add_referral(run: Run, rows: np.ndarray, scores: Scores, index: Index) -> di
             "cutOffs": [way.rule.cut_off(*ends) if count else "" for count, *ends in cut_offs],
             "caught": [sums.round().astype(int).tolist() for sums in referrals.caught.values()],
         }
-    index.about["referral"] = {"ways": figures, "limits": limits.tolist(), "rows": len(scores.own)}
+    index.about["referral"] = {
+        "ways": figures,
+        "limits": limits.tolist(),
+        "rows": len(scores.reference),
+    }
     return {
         "ways": ways,
         "totals": [(name, round(float(by_row.sum()))) for name, by_row in catches],

@@ -23,6 +23,12 @@ class Stopped(BaseException):
     """Ends a step in a thread, as a `KeyboardInterrupt` ends one in the main thread."""
 
 
+def raise_if_stopped() -> None:
+    """Raise `Stopped` if this thread's step is to stop."""
+    if (stop := STOP.get()) and stop.is_set():
+        raise Stopped
+
+
 @contextmanager
 def progress_bar(
     label: str, total: int | None, shown: bool | None, unit: str = "models"
@@ -31,13 +37,11 @@ def progress_bar(
 
     That function raises `Stopped` if the step is to stop.
     """
-    stop = STOP.get()
     hidden = None if shown is None else not shown
     with tqdm(desc=label, total=total, unit=f" {unit}", disable=hidden, leave=False) as bar:
 
         def advance(count: int) -> None:
-            if stop and stop.is_set():
-                raise Stopped
+            raise_if_stopped()
             bar.update(count)
 
         yield advance

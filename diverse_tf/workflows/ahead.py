@@ -14,7 +14,7 @@ from typing import Any
 
 from diverse_tf.errors import holding_warnings
 from diverse_tf.models.threads import Threads, usable_cores
-from diverse_tf.steps.progress import progress_bar
+from diverse_tf.steps.progress import raise_if_stopped
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 
@@ -56,6 +56,5 @@ def running_ahead(
 
 def _wait_for(sentinel: int) -> None:
     """Wait for a process to end. Unlike `join`, several threads may do so."""
-    with progress_bar("", None, shown=False) as advance:
-        while not multiprocessing.connection.wait([sentinel], _SECONDS_BETWEEN_LOOKS):
-            advance(0)  # it raises if the step is to stop
+    while not multiprocessing.connection.wait([sentinel], _SECONDS_BETWEEN_LOOKS):
+        raise_if_stopped()

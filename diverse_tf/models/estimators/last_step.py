@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from diverse_tf.data.row_views import defensive_copy
-from diverse_tf.models.estimators.wrappers import parts_of
+from diverse_tf.models.estimators.wrappers import has_a_function, is_exactly, parts_of
 
 # These learn little but the categories, so most refits' are the same.
 _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "SimpleImputer", "Pipeline")
@@ -64,7 +64,7 @@ def at_last_step(model: Any, x: Any, encodings: Encodings) -> tuple[Any, Any]:
     `encodings` must have been used for no other rows. A model that is no plain pipeline is its own
     last step.
     """
-    if _is_exactly(model, "Pipeline") and hasattr(model.steps[-1][1], "get_params"):
+    if is_exactly(model, "Pipeline") and hasattr(model.steps[-1][1], "get_params"):
         steps = [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
         x = defensive_copy(x)
         for position, step in enumerate(steps):
@@ -107,7 +107,7 @@ def _remembering(step: Any, encodings: Encodings) -> Any:
     if _is_an_encoder(step):
         return _Remembering("all", step, encodings)
     # With `n_jobs`, the parts would be sent to other processes.
-    if not _is_exactly(step, "ColumnTransformer") or step.n_jobs is not None:
+    if not is_exactly(step, "ColumnTransformer") or step.n_jobs is not None:
         return step
     step = copy(step)
     step.transformers_ = [*step.transformers_]
@@ -121,14 +121,5 @@ def _remembering(step: Any, encodings: Encodings) -> Any:
 def _is_an_encoder(step: Any) -> bool:
     """Return whether the step's output follows from a fitted state that refits often share."""
     parts = [*parts_of(step)]
-    has_functions = any(
-        callable(value) and not isinstance(value, type)
-        for part in parts
-        for value in vars(part).values()
-    )
-    return bool(parts) and not has_functions and all(_is_exactly(p, *_ENCODERS) for p in parts)
-
-
-def _is_exactly(model: Any, *names: str) -> bool:
-    """Return whether the model's class is scikit-learn's of such a name, and no subclass."""
-    return type(model).__name__ in names and type(model).__module__.startswith("sklearn.")
+    has_functions = any(has_a_function(vars(part)) for part in parts)
+    return bool(parts) and not has_functions and all(is_exactly(p, *_ENCODERS) for p in parts)

@@ -10,7 +10,13 @@ from typing import Any, TypeVar
 import sklearn
 from threadpoolctl import ThreadpoolController
 
-from diverse_tf.models.estimators.wrappers import is_a, layers_of, parts_of
+from diverse_tf.models.estimators.wrappers import (
+    has_a_function,
+    is_a,
+    is_exactly,
+    layers_of,
+    parts_of,
+)
 from diverse_tf.models.threads import Threads
 
 _Result = TypeVar("_Result")
@@ -69,8 +75,7 @@ def is_wholly_safe(model: Any) -> bool:
 
 def is_safe_logistic(model: Any) -> bool:
     """Tell whether this is scikit-learn's logistic regression, with a solver that is safe."""
-    is_logistic = type(model).__name__ == "LogisticRegression"
-    return is_logistic and _is_scikit_learns(model) and model.solver in _SAFE_SOLVERS
+    return is_exactly(model, "LogisticRegression") and model.solver in _SAFE_SOLVERS
 
 
 def _is_safe_transformer(part: Any) -> bool:
@@ -78,7 +83,7 @@ def _is_safe_transformer(part: Any) -> bool:
     if not type(part).__module__.startswith(_SAFE_MODULES):
         return False
     settings = part.get_params(deep=False)
-    return settings.get("n_jobs") is None and not _has_a_function(settings)
+    return settings.get("n_jobs") is None and not has_a_function(settings)
 
 
 def _is_safe_trees(model: Any) -> bool:
@@ -86,7 +91,7 @@ def _is_safe_trees(model: Any) -> bool:
     if not _is_scikit_learns(model) or not any(is_a(model, name) for name in _SAFE_TREES):
         return False
     settings = model.get_params()
-    return settings.get("n_jobs") in (None, 1) and not _has_a_function(settings)
+    return settings.get("n_jobs") in (None, 1) and not has_a_function(settings)
 
 
 def _is_safe_lightgbm(model: Any) -> bool:
@@ -95,11 +100,7 @@ def _is_safe_lightgbm(model: Any) -> bool:
         return False
     settings = model.get_params()
     devices = {settings.get(name, "cpu") for name in ("device", "device_type")}
-    return devices == {"cpu"} and not _has_a_function(settings)
-
-
-def _has_a_function(settings: dict[str, Any]) -> bool:
-    return any(callable(value) and not isinstance(value, type) for value in settings.values())
+    return devices == {"cpu"} and not has_a_function(settings)
 
 
 def _is_scikit_learns(model: Any) -> bool:

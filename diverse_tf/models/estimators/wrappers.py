@@ -1,6 +1,6 @@
 """Find the models inside pipelines, calibrations, threshold classifiers and searches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from diverse_tf.data.row_views import defensive_copy
@@ -103,6 +103,16 @@ def parts_of(model: Any) -> Iterator[Any]:
 def is_a(model: Any, name: str) -> bool:
     """Return whether the model's class or a base has this name, without importing any library."""
     return any(base.__name__ == name for base in type(model).__mro__)
+
+
+def is_exactly(model: Any, *names: str) -> bool:
+    """Return whether the model's class is scikit-learn's of such a name, and no subclass."""
+    return type(model).__name__ in names and type(model).__module__.startswith("sklearn.")
+
+
+def has_a_function(attributes: Mapping[str, Any]) -> bool:
+    """Return whether any of these settings or attributes can be called, other than a class."""
+    return any(callable(value) and not isinstance(value, type) for value in attributes.values())
 
 
 def is_linear(estimator: Any) -> bool:
