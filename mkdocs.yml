@@ -32,40 +32,40 @@ plugins:
 nav:
   - README.md
   - Review your model:
-      - docs/reviewing.md
-      - docs/report.md
-      - docs/plots.md
-      - docs/acting.md
-      - docs/explaining.md
-      - docs/replacing.md
-      - docs/checking.md
+      - docs/tasks/review.md
+      - docs/tasks/read-the-page.md
+      - docs/tasks/plot-stability.md
+      - docs/tasks/handle-contested-cases.md
+      - docs/tasks/explain-a-decision.md
+      - docs/tasks/replace-a-model.md
+      - docs/tasks/gate-a-release.md
   - Your data and model:
-      - docs/tables.md
-      - docs/one-table.md
-      - docs/images-and-text.md
-      - docs/models.md
-      - docs/pytorch.md
-      - docs/estimators.md
-      - docs/statsmodels.md
-      - docs/equally-good.md
+      - docs/tasks/tables.md
+      - docs/tasks/without-validation-rows.md
+      - docs/tasks/images-and-text.md
+      - docs/reference/keras.md
+      - docs/reference/pytorch.md
+      - docs/reference/estimators.md
+      - docs/reference/statsmodels.md
+      - docs/reference/equally-good.md
   - One step at a time:
-      - docs/searches.md
-      - docs/forecasting.md
-      - docs/improving.md
-      - docs/steadier.md
-      - docs/updates.md
-      - docs/fairer.md
-      - docs/comparing.md
-      - docs/ranking.md
+      - docs/tasks/search.md
+      - docs/tasks/forecast-retraining.md
+      - docs/reference/improve.md
+      - docs/tasks/steadier-model.md
+      - docs/tasks/update-with-few-flips.md
+      - docs/tasks/fairer-model.md
+      - docs/tasks/compare-models.md
+      - docs/tasks/rank-features.md
   - The papers:
-      - docs/reproduce-tutorial.md
-      - docs/method.md
-      - docs/reproduction.md
+      - docs/tutorials/reproduce-the-paper.md
+      - docs/reference/method.md
+      - docs/reference/experiments.md
   - Reference:
-      - docs/auditing.md
-      - docs/api.md
-      - docs/runs.md
-      - docs/performance.md
-      - docs/measured.md
-      - docs/architecture.md
+      - docs/reference/options.md
+      - docs/reference/api.md
+      - docs/reference/run-folders.md
+      - docs/tasks/go-faster.md
+      - docs/reference/measured.md
+      - docs/reference/architecture.md
       - CHANGELOG.md

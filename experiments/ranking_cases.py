@@ -74,7 +74,9 @@ def friedman() -> Case:
 def boston() -> Case:
     path = data_folder() / "tables" / "boston_housing.csv"
     if not path.is_file():
-        raise dv.DiverseError(f"There is no {path}; docs/reproduction.md says how to get it.")
+        raise dv.DiverseError(
+            f"There is no {path}; docs/reference/experiments.md says how to get it."
+        )
     table = read_table(path, Reading())
     x = table.numbers(table.cells)
     y = x.pop(table.find("MEDV"))

@@ -1,4 +1,4 @@
-"""`python -m tests.option_table` writes the table of docs/auditing.md from the declarations."""
+"""`python -m tests.option_table` writes the table of docs/reference/options.md from the declarations."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ import diverse_tf as dv
 from diverse_tf.data.options import REQUIRED, declared
 from diverse_tf.workflows.options import BoundOptions
 
-PAGE = Path(__file__).parents[1] / "docs/auditing.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/options.md"
 VERBS = ("audit", "review", "forecast", "improve", "flip", "sweep", "compare")
 
 

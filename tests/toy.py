@@ -1,4 +1,4 @@
-"""A search from outside the package. docs/architecture.md has its like."""
+"""A search from outside the package. docs/reference/architecture.md has its like."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,6 @@
 """Read and write the files of a run.
 
-docs/runs.md describes the format. `summary.json` is written last.
+docs/reference/run-folders.md describes the format. `summary.json` is written last.
 """
 
 import json

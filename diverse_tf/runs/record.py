@@ -1,4 +1,4 @@
-"""Read and write the folder of a `Record`. docs/improving.md lists the files."""
+"""Read and write the folder of a `Record`. docs/reference/improve.md lists the files."""
 
 from collections.abc import Mapping
 from pathlib import Path

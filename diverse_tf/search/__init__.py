@@ -1,4 +1,4 @@
-"""Searches propose candidate models. docs/architecture.md shows how to add one."""
+"""Searches propose candidate models. docs/reference/architecture.md shows how to add one."""
 
 from diverse_tf.models.rows import Columns
 from diverse_tf.search.base import Search, SearchData

@@ -1,4 +1,4 @@
-"""Guards say what a member must keep besides its loss. See docs/equally-good.md for why.
+"""Guards say what a member must keep besides its loss. See docs/reference/equally-good.md for why.
 
 The *reference* is the model that candidates are compared with. A *tempered loss* is a model's loss
 after temperature scaling. The *expected accuracy* scores a model's decisions by the reference's

@@ -1,4 +1,4 @@
-"""Small networks on public tables. docs/reproduction.md says what each file must hold."""
+"""Small networks on public tables. docs/reference/experiments.md says what each file must hold."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -40,7 +40,9 @@ def read_table(name: str) -> pd.DataFrame:
     """In the order that `load_table` splits."""
     source = TABLES[name]
     if not (path := data_folder() / "tables" / source.file).is_file():
-        raise DiverseError(f"There is no {path}; docs/reproduction.md says what it must hold.")
+        raise DiverseError(
+            f"There is no {path}; docs/reference/experiments.md says what it must hold."
+        )
     return pd.read_csv(path, sep=source.separator).sample(frac=1, random_state=0)
 
 

@@ -70,7 +70,7 @@ def flags():
 
 if __name__ == "__main__":
     root = RECORD.parents[2]
-    pages = [*root.glob("docs/*.md"), *root.glob("notebooks/*.ipynb")]
+    pages = [*root.glob("docs/**/*.md"), *root.glob("notebooks/*.ipynb")]
     shown = {word for page in pages for word in re.findall(r"\w+", page.read_text("utf-8"))}
     kept = [
         (k, v) for k, v in names() if k.startswith(("dv.", "film.")) or k.split(".")[-1] in shown

@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import diverse_tf as dv
 from diverse_tf.search.exact import limits
-from tests.test_docs import run_examples
+from tests.docs.examples import run_examples
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -281,5 +281,7 @@ def test_the_example_in_the_docs():
     splits = {"train": TRAIN, "val": VAL, "test": TEST}
     names = {name: (rows[NUMBERS], rows["late"]) for name, rows in splits.items()}
     names |= {"dv": dv, "linear": LogisticRegression().fit(*names["train"])}
-    result = run_examples("docs/searches.md", names, "The exact set of a linear model")["result"]
+    result = run_examples("docs/tasks/search.md", names, "The exact set of a linear model")[
+        "result"
+    ]
     assert result.coefficients["term"].tolist() == ["intercept", *NUMBERS]

@@ -1,1 +1,1 @@
-"""Adapt the fitted results of statsmodels. docs/statsmodels.md says what is followed."""
+"""Adapt the fitted results of statsmodels. docs/reference/statsmodels.md says what is followed."""

@@ -1,0 +1,1 @@
+"""The examples of the manual run as they are written."""
