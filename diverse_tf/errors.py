@@ -52,7 +52,7 @@ class DiverseWarning(UserWarning):
 
 
 class Caveat(NamedTuple):
-    """Qualifies a result, and is stored with it. docs/reference/options.md lists the codes."""
+    """Qualifies a result, and is stored with it. docs/reference/results.md lists the codes."""
 
     code: str
     message: str

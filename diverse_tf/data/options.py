@@ -46,37 +46,37 @@ class DataOptions(TypedDict, total=False):
     """Declares the options that say what is what in the user's data."""
 
     target: Annotated[str | Sequence[str] | None, Option(None, "COLUMN")]
-    """The column of labels, or a column for each of several labels."""
+    """The label column, or one column per label for a multi-label model."""
     features: Annotated[Sequence[str] | None, Option(None, "A,B")]
-    """The columns of a model that takes one matrix. Default: the rest."""
+    """The input columns, in order, if the model takes one matrix. Default: all the others."""
     split: Annotated[str | None, Option(None, "COLUMN")]
-    """For a single table: the column that says train, val or test."""
+    """If all splits are in one table: the column that says train, val or test."""
     ids: Annotated[Any, Option(None, "COLUMN", flags=("--id",))]
-    """The column that names the test rows."""
+    """The column that identifies each test row."""
     clusters: Annotated[Any, Option(None, "COLUMN")]
-    """The column that says which rows belong together, or none. Default: ids that repeat."""
+    """The column that marks related rows, such as a customer, or none. Default: repeated ids."""
     groups: Annotated[Any, Option(None, "COLUMN...", flags=("--group",))]
-    """The columns to report by."""
+    """The columns to break the results down by, such as sex. With arrays: the test rows' values."""
     val_groups: Annotated[Any, Option(None, None)]
-    """The validation rows' groups, if `groups` holds values."""
+    """The validation rows' group values, if `groups` holds values and not column names."""
     train_groups: Annotated[Any, Option(None, None)]
-    """Likewise the training rows', which a fairer model needs."""
+    """The training rows' group values, if `groups` holds values. A fairer model needs them."""
     classes: Annotated[Sequence[Any] | None, Option(None, "A,B")]
-    """The labels in the model's order. Default: sorted."""
+    """The class labels in the order of the model's outputs. Default: sorted."""
     favourable: Annotated[Any, Option(None, "DECISION")]
-    """The decision that people want, such as approved. The groups' rates are of that one."""
+    """The decision that people want, such as approved. Group rates count this decision."""
     preprocess: Annotated[Any, Option(None, "FILE.py:NAME")]
     """A fitted transformer, or a function from a table to the model's input."""
     image_size: Annotated[int | Sequence[int] | None, Option(None, "SIDE|H,W")]
-    """For folders of images, if the model takes any size."""
+    """The size to resize a folder's images to, if the model accepts any size."""
     divide_by: Annotated[float | None, Option(None, float)]
-    """What to divide x by, such as 255 for pixels."""
+    """A number to divide the inputs by, such as 255 for pixels."""
     weights: Annotated[str | None, Option(None, "COLUMN")]
-    """The column that says how much each row counts in the loss."""
+    """The column of sample weights for the loss."""
     class_weight: Annotated[Mapping[Any, float] | None, Option(None, "NO=1,YES=8")]
-    """The same by class, as for `fit`."""
+    """The weight of each class in the loss, by class name or index."""
     bins: Annotated[Mapping[str, Any] | None, Option(None, "AGE=25,45...")]
-    """Where to cut a numeric group. Default: at its quartiles."""
+    """The edges at which to cut a numeric group column into ranges. Default: its quartiles."""
 
 
 @cache

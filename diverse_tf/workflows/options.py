@@ -20,165 +20,165 @@ class DecisionOptions(TypedDict, total=False):
     """These options say how a model's output becomes a decision."""
 
     task: Annotated[str, Option("auto")]
-    """classification, regression or multilabel, if the model does not tell."""
+    """classification, regression or multilabel, if this cannot be inferred from the model."""
     threshold: Annotated[float | None, Option(None, float)]
-    """Decide 1 above this probability of class 1, or above this quantity."""
+    """Decide 1 when the probability of class 1, or a regression's prediction, is above this."""
     top_k: Annotated[float | None, Option(None, "COUNT|SHARE")]
-    """Or select the highest scores: this many test rows, or this share."""
+    """Decide 1 for the highest scores, in place of a threshold: a count or share of test rows."""
 
 
 class OutputOptions(TypedDict, total=False):
     """These options say which output is audited, and how it is read and scored."""
 
     output: Annotated[str | int | None, Option(None, "NAME|INDEX")]
-    """The audited output, if the model has several."""
+    """The name or index of the output to audit, if the model has several."""
     output_kind: Annotated[str, Option("auto")]
-    """logits, probabilities or sigmoids, if the last layer does not tell."""
+    """logits, probabilities or sigmoids, if this cannot be inferred from the last layer."""
     loss: Annotated[str | None, Option(None)]
-    """For a regression: mse, mae, poisson, pinball(0.9) or the like. Default: the model's own."""
+    """A regression's loss, such as mse, mae, poisson or pinball(0.9). Default: the model's own."""
 
 
 class ProgressOption(TypedDict, total=False):
     """This option turns progress bars on or off."""
 
     progress: Annotated[bool | None, Option(None, bool)]
-    """Draw progress bars. Default: on a terminal."""
+    """Show progress bars. Default: only in a terminal."""
 
 
 class CompileOption(TypedDict, total=False):
     """This option says how the model is compiled."""
 
     compile: Annotated[str, Option("auto", str, one_of("auto", "xla", "graph"))]
-    """xla, graph, or auto for XLA only where it is faster."""
+    """How to compile a Keras model: xla, graph, or auto to use XLA only where it is faster."""
 
 
 class SeedOption(TypedDict, total=False):
     """This option seeds every random draw."""
 
     seed: Annotated[int, Option(0, int, whole(0, MAX_SEED))]
-    """Draws all that is random, such as the candidates."""
+    """The seed for all random draws."""
 
 
 class OutOption(TypedDict, total=False):
     """This option names the folder for the result."""
 
     out: Annotated[str | os.PathLike[str] | None, Option(None, "DIR")]
-    """A folder for the result. The same call resumes there."""
+    """The folder to save the result in. Repeating an interrupted call resumes it from there."""
 
 
 class RunOptions(SeedOption, CompileOption, ProgressOption, total=False):
     """Most verbs take these options."""
 
     epsilon: Annotated[float | str, Option(0.01, "NUMBER|auto", checks.epsilon)]
-    """How far a member's validation loss may exceed the model's."""
+    """How far an equally good model's validation loss may exceed your model's, or auto."""
 
 
 class GuardsOption(TypedDict, total=False):
     """This option sets the conditions on a member besides its loss."""
 
     guards: Annotated[str | Mapping[str, Any] | None, Option(None, _GUARDS, checks.guards)]
-    """What a member must keep besides its loss: auto, strict, or how far each figure may fall."""
+    """Metrics an equally good model must also keep: auto, strict, or each one's allowed drop."""
 
 
 class SitesOption(TypedDict, total=False):
     """This option says where the model is varied."""
 
     sites: Annotated[str | Iterable[str] | None, Option(None, "A,B", checks.names)]
-    """Where to vary the model: all, trainable, sensitive, kinds, or names of sites or layers."""
+    """Where to vary a network: all, trainable, sensitive, layer kinds, or site or layer names."""
 
 
 class CandidatesOption(TypedDict, total=False):
     """This option sets the size of the search."""
 
     candidates: Annotated[int | None, Option(None, int, whole(1, 1_000_000))]
-    """How many models to try. Default: by the search and the model."""
+    """How many models the search tries. The default depends on the search and the model."""
 
 
 class PreviousOption(TypedDict, total=False):
     """This option gives the model that is being replaced."""
 
     previous: Annotated[Any, Option(None, "MODEL|COLUMN")]
-    """The model that yours replaces: that model, or its predictions."""
+    """The model that yours replaces, or that model's predictions."""
 
 
 class RankingOptions(TypedDict, total=False):
     """These options control the feature ranking."""
 
     rank_features: Annotated[bool | None, Option(None, bool)]
-    """Rank the features across the members. Default: for a table of up to 100 columns."""
+    """Rank features across the equally good models. Default: for tables of up to 100 columns."""
     feature_names: Annotated[Sequence[str] | None, Option(None, None)]
     """A name for each input column of an array."""
     feature_groups: Annotated[Mapping[Any, Any] | None, Option(None, None)]
-    """By a name, the columns that count as one feature."""
+    """Columns to rank together as one feature, as a mapping from a name to the columns."""
     patch_size: Annotated[int | None, Option(None, int)]
-    """Rank an image's patches of this many pixels a side."""
+    """Rank square image patches with this many pixels on a side."""
     exhaustive_ranking: Annotated[bool, Option(False, bool)]
-    """Rank by every member on every row, and not by a sample."""
+    """Measure feature importance for every model on every row, instead of on a sample."""
 
 
 class RecipeOptions(TypedDict, total=False):
     """These options give the compiled trainer its training recipe."""
 
     epochs: Annotated[int | None, Option(None, int, whole(1, 100_000))]
-    """As for `fit`. With a patience, the most."""
+    """The number of epochs in your training, or the maximum if it stops early."""
     batch_size: Annotated[int | None, Option(None, int, whole(1, 10**9))]
-    """As for `fit`."""
+    """The batch size of your training."""
     patience: Annotated[int | None, Option(None, int, whole(0, 100_000))]
-    """That of early stopping on the validation loss."""
+    """The patience of your early stopping on the validation loss, in epochs."""
     learning_rate: Annotated[float | None, Option(None, float, number(1e-30, 1000000.0))]
-    """The one at the start. Default: the optimizer's."""
+    """The initial learning rate of your training. Default: the optimizer's."""
     validation_split: Annotated[float | None, Option(None, float, number(1e-6, 0.9))]
-    """As for `fit`: the last share of the training rows, which it only watched."""
+    """The `validation_split` that you gave to `fit`: the last share of rows, not trained on."""
     start_from: Annotated[Any, Option(None, "FILE")]
-    """For fine-tuning: the pretrained model, or its file."""
+    """For a fine-tuned model: the pretrained model that training starts from, or its file."""
 
 
 class SchedulerOption(TypedDict, total=False):
     """This option sends the work to a Dask cluster."""
 
     scheduler: Annotated[str | None, Option(None, "ADDRESS")]
-    """A Dask scheduler to send the runs to. A sweep's workers must all reach its folder."""
+    """The address of a Dask scheduler to run on. A sweep's workers need access to its folder."""
 
 
 class RefitOptions(SchedulerOption, total=False):
     """These options say how, how often and where the model is retrained."""
 
     refit: Annotated[Callable[..., Any] | None, Option(None, "FILE.py:NAME", checks.refit)]
-    """Your own training: a function of (train, val, seed) that returns the fitted model."""
+    """Your training function, which takes (train, val, seed) and returns a fitted model."""
     retrainings: Annotated[float | None, Option(None, float, number(1e-06, 1000))]
-    """The budget, in full trainings. Default: 4 to 32, by the size of the model or table."""
+    """How many full retrainings to spend. Default: 4 to 32, by the size of the model or table."""
     new_rows: Annotated[float | None, Option(None, float, number(0, 1))]
-    """The share of rows that new ones replace; to add a share a, a/(2+2a). Estimators: 0.1."""
+    """The share of rows that each retraining replaces. Default: 0.1; 0 for networks and `refit`."""
     resample: Annotated[bool | None, Option(None, bool, checks.truth)]
-    """Or train each run on a bootstrap sample of the rows."""
+    """Retrain on bootstrap samples of the training rows, instead of using `new_rows`."""
     jobs: Annotated[int | None, Option(None, int, checks.jobs)]
-    """How many processes refit, or -1 for one on each core. Default: this one and its threads."""
+    """How many processes retrain, or -1 for one per core. Default: threads in this process."""
 
 
 class EffortOptions(CandidatesOption, SitesOption, GuardsOption, total=False):
     """These options set the scope and cost of a search."""
 
     search_rows: Annotated[int | None, Option(None, int, whole(1, 10**12))]
-    """Guide the search by a sample of this many training rows."""
+    """Guide the search with a sample of this many training rows, to save time."""
     precision: Annotated[str, Option("float32", str, one_of("float32", "bfloat16"))]
-    """bfloat16 guides the search in low precision."""
+    """The precision of the passes that guide the search: float32 or bfloat16."""
     covariance: Annotated[str, Option("full")]
-    """That of CMA-ES: full, dd or diagonal."""
+    """For the diverse search: the covariance matrix of CMA-ES, one of full, dd or diagonal."""
 
 
 class SearchOptions(TypedDict, total=False):
     """These options choose the search and its settings."""
 
     method: Annotated[str, Option("diverse", str, checks.method, brings=checks.settings_of)]
-    """The search: diverse (the paper's), rays, aimed, or exact for a linear model."""
+    """The search: diverse (from the DIVERSE paper), rays, aimed, or exact for a linear model."""
     latent_dim: Annotated[int | None, Option(None, int, whole(1, MAX_LATENT_DIM))]
-    """For diverse: the size of z. Default: 8."""
+    """For the diverse search: the length of the latent vector z. Default: 8."""
     sigma0: Annotated[float | str, Option("auto", "NUMBER|auto")]
-    """For diverse: the first step size of CMA-ES."""
+    """For the diverse search: the initial step size of CMA-ES."""
     z0: Annotated[Any, Option("zeros")]
-    """For diverse: its start. zeros, ones, seed_0 to seed_7, or a vector."""
+    """For the diverse search: the initial z. One of zeros, ones, seed_0 to seed_7, or a vector."""
     lam: Annotated[float, Option(0.5, float)]
-    """For diverse: λ, the weight of TVD against hard disagreement."""
+    """For the diverse search: λ, the weight of changed probabilities against changed decisions."""
 
 
 class BoundOptions(DataOptions, DecisionOptions, OutputOptions, total=False):
@@ -201,7 +201,7 @@ class ForecastOptions(
     """`Study.forecast` takes these options."""
 
     learning_curve: Annotated[bool | None, Option(None, bool, checks.truth)]
-    """Refit on fewer rows, to tell if more would help. Default: in a review, where it is cheap."""
+    """Retrain on fewer rows to see if more data would help. Default: in a review, if cheap."""
 
 
 class AlternativesOption(TypedDict, total=False):
@@ -210,7 +210,7 @@ class AlternativesOption(TypedDict, total=False):
     alternatives: Annotated[
         Mapping[str, Any] | None, Option(None, "FILE.py:NAME", checks.alternatives)
     ]
-    """Other ways to train, by name: estimators, or functions like `refit`."""
+    """Other ways to train a steadier model, by name: estimators, or functions like `refit`."""
 
 
 class ImproveOptions(
@@ -228,15 +228,15 @@ class ImproveOptions(
     goal: Annotated[str, Option(REQUIRED, str, checks.goal)]
     """What to lower, such as stability, negative_flips, churn, selection_gap or equalized_odds."""
     at_most: Annotated[float | None, Option(None, "SHARE", number(0, 1))]
-    """What you need of the goal's figure. The cheapest model that reaches it may lie beyond ε."""
+    """The value that the goal's metric must reach, even if the loss then rises beyond epsilon."""
     size: Annotated[int | None, Option(None, int, whole(2, 500))]
-    """For stability: the most runs to average. Default: half of the retrainings."""
+    """For stability: the most models to average. Default: half of the retrainings."""
     distil: Annotated[bool, Option(False, bool, checks.truth)]
-    """For stability: one model of your own shape and cost, which has learnt from the ensemble."""
+    """For stability: train one model with your architecture to imitate the ensemble."""
     strengths: Annotated[int, Option(12, int, whole(2, 100))]
-    """How many to try, from a light pull at the goal to a hard one."""
+    """How many trade-offs between the goal and the loss to try, from mild to strong."""
     guards: Annotated[str | Mapping[str, Any] | None, Option("auto", _GUARDS, checks.guards)]
-    """As for `audit`, but auto by default."""
+    """Metrics a better model must keep: auto, strict, none, or each one's allowed drop."""
 
 
 class ReviewOptions(
@@ -245,17 +245,17 @@ class ReviewOptions(
     """`Study.review` takes these options."""
 
     name: Annotated[str | None, Option(None)]
-    """What the page calls the model."""
+    """The model's name in the report."""
     max: Annotated[Mapping[str, float] | None, Option(None, _LIMITS, checks.limits)]
-    """Upper limits by figure, as for `check`. Without any, the page has a few defaults."""
+    """Upper limits by metric, such as expected_churn. Without any limits, defaults apply."""
     min: Annotated[Mapping[str, float] | None, Option(None, _LIMITS, checks.limits)]
-    """Lower limits, likewise."""
+    """Lower limits by metric."""
     minutes: Annotated[float | None, Option(None, float, number(0.1, 10_000))]
-    """The time to aim at. Refits then go by the clock. Default: fixed sizes, for about a minute."""
+    """A time budget, which sets the number of retrainings. Default: fixed sizes, about a minute."""
     goals: Annotated[str | Iterable[str] | None, Option(None, "A,B", checks.goals)]
-    """Those of the better models. Default: stability, and with groups those that suit the task."""
+    """The goals for better models. Default: stability, plus fairness goals if there are groups."""
     guards: Annotated[str | Mapping[str, Any] | None, Option("strict", _GUARDS, checks.guards)]
-    """As for `audit`, but strict by default."""
+    """Metrics an equally good model must also keep: strict, auto, none, or allowed drops."""
 
 
 class FlipOptions(RunOptions, SitesOption, GuardsOption, total=False):
@@ -268,23 +268,23 @@ class SweepOptions(
     """`Study.sweep` takes these options."""
 
     epsilon: Annotated[float | Iterable[float], Option(0.01, "NUMBERS")]
-    """One value, or a list."""
+    """The values to try for the allowed rise in validation loss."""
     method: Annotated[str | Iterable[str], Option("diverse", "A,B")]
-    """One value, or a list."""
+    """The searches to try: diverse, rays or aimed."""
     latent_dim: Annotated[int | Iterable[int], Option(8, "NUMBERS")]
-    """One value, or a list."""
+    """For the diverse search: the lengths of the latent vector z to try."""
     sigma0: Annotated[float | str | Iterable[float | str], Option("auto", "NUMBERS")]
-    """One value, or a list."""
+    """For the diverse search: the initial step sizes to try."""
     z0: Annotated[str | Iterable[str], Option("zeros", "A,B")]
-    """One value, or a list."""
+    """For the diverse search: the starting points to try."""
     lam: Annotated[float | Iterable[float], Option(0.5, "NUMBERS")]
-    """One value, or a list."""
+    """For the diverse search: the values of λ to try."""
     seed: Annotated[int | Iterable[int], Option(0, "NUMBERS")]
-    """One value, or a list."""
+    """The seeds to try."""
     tighter: Annotated[Iterable[float], Option((), "NUMBERS")]
-    """Smaller ε at which each run is reported too."""
+    """Smaller values of epsilon at which to report each run too."""
     keep_runs: Annotated[bool, Option(True, bool)]
-    """Keep each whole run, and not only its lines of the table."""
+    """Keep each run's folder, and not only its rows in the sweep's table."""
 
 
 class BarOptions(DataOptions, DecisionOptions, GuardsOption, total=False):
@@ -293,11 +293,11 @@ class BarOptions(DataOptions, DecisionOptions, GuardsOption, total=False):
     reference: Annotated[Any, Option(None, "NAME")]
     """The name of the model that the others are compared with."""
     epsilon: Annotated[float | None, Option(None, float)]
-    """Admit the models within this of the best: in `score` if given, else in loss."""
+    """Count models this close to the best as equally good: in `score` if given, else in loss."""
     alpha: Annotated[float | None, Option(None, float)]
-    """Or admit those whose `score` is at least this."""
+    """Count models whose `score` is at least this as equally good, instead of using epsilon."""
     score: Annotated[Any, Option(None, ["accuracy"])]
-    """accuracy, r2, or a function of (y, predictions) for which higher is better."""
+    """How to score models: accuracy, r2, or a function of (y, predictions). Higher is better."""
 
 
 class CompareOptions(
@@ -313,7 +313,7 @@ class CompareOptions(
     """`compare` takes these options."""
 
     train: Annotated[Any, Option(None, None)]
-    """Of two versions: the rows that the new one was fitted to, to retrain it on."""
+    """When comparing two versions: the new version's training rows, used to retrain it."""
 
 
 class AuditCall(BoundOptions, AuditOptions, total=False):

@@ -7,43 +7,56 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
+from sklearn.linear_model import LogisticRegression
 
 import diverse_tf as dv
 from tests import digits, loans
-from tests.cli.test_commands import diverse
 from tests.data.test_folders import write_digits
 from tests.docs.examples import ROOT, run_examples
 
 
-def test_the_pages_on_tables(undrawn):
+@pytest.fixture
+def names(undrawn):
+    """Write the lender and its tables to files, and return them by the names that the pages use."""
     (lender := loans.compiled_lender()).save("model.keras")
     for name, table in loans.TABLES.items():
         table.to_csv(f"{name}.csv", index=False)
+    return {"model": lender, **loans.TABLES}
+
+
+def test_the_page_on_tables(names):
     pd.concat(t.assign(part=name) for name, t in loans.TABLES.items()).to_excel("loans.xlsx")
     Path("steps.py").write_text(f"encode = lambda table: table[{loans.NUMBERS}]")
-    names = {"model": lender, "encode": lambda table: table[loans.NUMBERS], **loans.TABLES}
+    names["encode"] = lambda table: table[loans.NUMBERS]
     assert len(run_examples("docs/tasks/tables.md", names)["result"].features) == 3
-    config = re.findall(
-        "```toml(.*?)```", (ROOT / "docs/reference/options.md").read_text("utf-8"), re.DOTALL
-    )
-    Path("diverse.toml").write_text(*config)
-    flags = "--config diverse.toml --id id --candidates 2 --out configured"
-    diverse("audit", "model.keras", *flags.split())
+    assert len(pd.read_csv("scores.csv")) == len(names["test"])
+
+
+def test_the_page_on_options(names):
+    page = (ROOT / "docs/reference/options.md").read_text("utf-8")
+    Path("diverse.toml").write_text(*re.findall("```toml(.*?)```", page, re.DOTALL))
+    run_examples("docs/reference/options.md", names)
+    assert names["quick"].summary["threshold"] == 0.6 and len(names["flips"].table) == 2
     assert dv.load("configured").summary["method"] == "aimed"
-    named = run_examples(
-        "docs/reference/equally-good.md", {"model": lender, "dv": dv, **loans.TABLES}
-    )
-    assert named["result"].summary["guards"] and dv.load("calls").summary["selection"]
-    assert (
-        run_examples("docs/tasks/without-validation-rows.md", {**loans.TABLES})["result"].summary[
-            "folds"
-        ]
-        == 5
-    )
-    named = run_examples(
-        "docs/tasks/forecast-retraining.md", {"model": lender, "dv": dv, **loans.TABLES}
-    )
-    assert named["result"].summary["expected_churn"] == dv.load("next").summary["expected_churn"]
+
+
+def test_the_page_on_equally_good_models(names):
+    result = run_examples("docs/reference/equally-good.md", names)["result"]
+    assert result.summary["guards"] and dv.load("calls").summary["selection"]
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_reviews_without_validation_rows():
+    table = loans.TABLES["train"]
+    model = LogisticRegression().fit(table[loans.NUMBERS], table["approved"])
+    skops.io.dump(model, "model.skops")
+    table.to_csv("table.csv", index=False)
+    names = {"model": model, "table": table, "test": loans.TABLES["test"]}
+    run_examples("docs/tasks/without-validation-rows.md", names)
+    assert names["result"].summary["folds"] == dv.load("review").summary["folds"] == 5
+    assert names["later"].summary["validation_folds"] == 5
+    assert names["later"].summary["search_on_a_refit"]["members"]
 
 
 def test_audit_an_image_model(mlp):

@@ -60,6 +60,6 @@ def test_those_from_reading_files_reach_each_run_of_a_sweep(mlp, tmp_path, monke
 
 def test_the_docs_list_every_code():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("diverse_tf/**/*.py"))
-    section = (ROOT / "docs/reference/options.md").read_text("utf-8").partition("## Caveats")[2]
+    section = (ROOT / "docs/reference/results.md").read_text("utf-8").partition("## Caveats")[2]
     listed = re.findall(r"^\| `(\w+)`", section.partition("\n## ")[0], re.MULTILINE)
     assert set(listed) == set(re.findall(r'[cC]aveat\(\s*"(\w+)"', source))

@@ -1,6 +1,7 @@
 """An option is declared once. Its signature, help, check, flag and line in the docs follow."""
 
 import inspect
+import re
 from dataclasses import MISSING, fields
 
 import pytest
@@ -55,5 +56,14 @@ def test_each_option_that_can_be_typed_has_a_flag(verb):
     assert without <= {"val_groups", "train_groups", "feature_names", "feature_groups"}
 
 
-def test_the_table_in_the_docs_is_up_to_date():
-    assert option_table.table() in option_table.PAGE.read_text("utf-8"), "see tests/option_table.py"
+def test_the_tables_in_the_docs_are_up_to_date_and_list_each_option_once():
+    text = option_table.PAGE.read_text("utf-8")
+    assert text == option_table.page(), "run python -m tests.option_table"
+    names = {name for verb in VERBS for name in declared(verb.options)}
+    assert sorted(re.findall(r"^\| `(\w+)`", text, re.MULTILINE)) == sorted(names)
+
+
+@pytest.mark.parametrize("verb", VERBS, ids=lambda verb: verb.__qualname__)
+def test_each_help_text_fits_in_a_cell_of_a_table(verb):
+    for name, option in declared(verb.options).items():
+        assert re.fullmatch(r"[^|\n]+\.", option.help), name
