@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,7 @@ import skops.io
 
 import diverse_tf as dv
 from tests import estimators, loans, torch_zoo
-from tests.docs.examples import run_examples
+from tests.docs.examples import ROOT, run_examples
 
 
 @pytest.mark.usefixtures("undrawn")
@@ -58,6 +59,41 @@ def test_the_page_on_estimators(monkeypatch):
         "docs/reference/estimators.md", {"pipeline": pipeline, **estimators.FULL}
     )["result"]
     assert result.summary["ambiguity"] == dv.load("model-review").summary["ambiguity"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_keras(monkeypatch):
+    monkeypatch.setattr("diverse_tf.workflows.review_time.Search.candidates", 4)
+    tables = {name: table.drop(columns=["sex", "region"]) for name, table in loans.TABLES.items()}
+    x, _ = loans.arrays("test")
+    names = {"model": loans.compiled_lender(), "x": x, "z": np.ones(8), **tables}
+    named = run_examples("docs/reference/keras.md", names)
+    assert named["result"].summary["expected_churn"] and named["m"].sites == ("film_1",)
+    expected = named["result"].rashomon_set.probabilities[0, :, 1:]
+    np.testing.assert_allclose(named["other"](x), expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_speed(monkeypatch):
+    monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
+    skops.io.dump(model := estimators.fitted("logistic"), "model.skops")
+    for name, table in estimators.FULL.items():
+        table.to_csv(f"{name}.csv", index=False)
+    result = run_examples("docs/tasks/go-faster.md", {"model": model, **estimators.FULL})["result"]
+    for review in (result, dv.load("quick")):
+        planned = review.summary["review"]["planned"]
+        assert (planned["retrainings"], planned["candidates"]) == (8, 32)
+        assert set(review.steps) == {"forecast", "stability"}
+
+
+def test_the_files_that_the_architecture_cites_exist():
+    text = (ROOT / "docs/reference/architecture.md").read_text("utf-8")
+    cited = re.findall(r"`([a-z_][\w/]*(?:\.py|/))`", text)
+    folders = ROOT, ROOT / "diverse_tf", ROOT / "diverse_tf/models"
+    missing = [path for path in cited if not any((folder / path).exists() for folder in folders)]
+    assert cited and not missing
 
 
 def test_add_a_search(lender):
