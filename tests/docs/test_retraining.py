@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import skops.io
 from sklearn.linear_model import LogisticRegression
@@ -9,6 +10,32 @@ import diverse_tf as dv
 from tests import loans
 from tests.cli.test_compare import predictions
 from tests.docs.examples import run_examples
+
+
+def write_tables():
+    for name, table in loans.TABLES.items():
+        table.to_csv(f"{name}.csv", index=False)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_forecasts():
+    (lender := loans.compiled_lender()).save("model.keras")
+    write_tables()
+    named = run_examples("docs/tasks/forecast-retraining.md", {"model": lender, **loans.TABLES})
+    assert named["result"].summary["expected_churn"] == dv.load("next").summary["expected_churn"]
+    assert named["custom"].summary["expected_churn"] > 0
+    assert "flip_probability" in pd.read_csv("test-scores.csv")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_explanations():
+    loans.small_review(loans.fitted_models()["linear"], goals="stability", out="model-review")
+    new = loans.TABLES["test"].drop(columns="approved").head(20)
+    new.to_csv("new.csv", index=False)
+    named = run_examples("docs/tasks/explain-a-decision.md", {"new": new})
+    assert named["explanation"].data["change"]["values"]
+    assert len(named["table"]) == len(pd.read_csv("new-reasons.csv")) == len(new)
 
 
 def test_the_page_on_plots():
@@ -20,7 +47,7 @@ def test_the_page_on_plots():
 
 
 @pytest.mark.usefixtures("loans")
-def test_act_on_an_audit(loan_folder):
+def test_the_page_on_contested_cases(loan_folder):
     shutil.copytree(loan_folder, "run")
     new = loans.TABLES["test"].drop(columns="approved")
     new.to_csv("new.csv", index=False)
@@ -51,7 +78,6 @@ def test_the_page_on_replacing():
     )
     skops.io.dump(old, "old.skops")
     skops.io.dump(new, "new.skops")
-    for name, table in loans.TABLES.items():
-        table.to_csv(f"{name}.csv", index=False)
+    write_tables()
     named = run_examples("docs/tasks/replace-a-model.md", {"old": old, "new": new, **loans.TABLES})
     assert named["update"]["changed"] == dv.load("update").summary["update"]["changed"] > 0
