@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from diverse_tf.workflows.study import Study
     from diverse_tf.workflows.verbs import audit, flip, forecast, improve, review, sweep
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Audit",
