@@ -1,4 +1,4 @@
-"""Bound what one more retraining might change. docs/tasks/replace-a-model.md has the method."""
+"""Bound what one more retraining might change. docs/reference/forecast.md has the method."""
 
 import numpy as np
 from scipy.special import ndtri, stdtrit

@@ -1,4 +1,4 @@
-"""Draw the training rows that a refit gets. docs/tasks/forecast-retraining.md has the method."""
+"""Draw the training rows that a refit gets. docs/reference/forecast.md has the method."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

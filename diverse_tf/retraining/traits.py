@@ -1,4 +1,4 @@
-"""Compare a model with its refits by a few traits. docs/tasks/forecast-retraining.md has the method."""
+"""Compare a model with its refits by a few traits. docs/reference/forecast.md has the method."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
