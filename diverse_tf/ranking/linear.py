@@ -1,4 +1,4 @@
-"""Compute the Rashomon set of linear regressions exactly. docs/tasks/rank-features.md gives the formulas."""
+"""Compute the Rashomon set of linear regressions exactly. See docs/reference/ranking.md."""
 
 from dataclasses import dataclass
 from functools import cached_property

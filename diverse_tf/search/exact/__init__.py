@@ -1,1 +1,1 @@
-"""Solve the Rashomon set of a linear model, which is convex. docs/tasks/search.md describes it."""
+"""Solve the Rashomon set of a linear model, which is convex. See docs/reference/searches.md."""
