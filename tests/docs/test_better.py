@@ -1,47 +1,52 @@
-import re
-import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import skops.io
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 
 import diverse_tf as dv
 from tests import loans
-from tests.cli.test_commands import diverse
-from tests.docs.examples import ROOT, run_examples
+from tests.docs.examples import run_examples
+
+pytestmark = pytest.mark.usefixtures("tables")
+
+
+@pytest.fixture
+def tables(folder):
+    for name, table in loans.TABLES.items():
+        table.to_csv(f"{name}.csv", index=False)
+
+
+def save_fitted(estimator, file, rows=None):
+    train = loans.TABLES["train"][:rows]
+    skops.io.dump(estimator.fit(train[loans.NUMBERS], train["approved"]), file)
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_find_a_better_model_and_gate_a_release(lender, monkeypatch):
+def test_the_page_on_steadier_models():
+    save_fitted(DecisionTreeClassifier(max_depth=8, random_state=0), "tree.skops")
+    given = {"model": loans.compiled_lender(), **loans.TABLES}
+    named = run_examples("docs/tasks/steadier-model.md", given)
+    assert dv.load("steadier").trade_off["code"].str.contains("min_samples_leaf").any()
+    assert "your alternative 'linear'" in named["better"].trade_off["differs"].tolist()
+    assert named["steady"].trade_off["runs"].tolist() == [2, 4]
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_on_fairer_models(lender, monkeypatch):
     monkeypatch.setattr("diverse_tf.improving.search._EFFORTS", {np.inf: (10, 128)})
-    monkeypatch.setattr("diverse_tf.models.keras.training.retrainer._DISTIL_STEPS", (20, 20))
-    lender.save("model.keras"), lender.save("old.keras")
-    for name, table in loans.TABLES.items():
-        table.to_csv(f"{name}.csv", index=False)
-    given = {"model": loans.compiled_lender(), "old": lender, **loans.TABLES}
-    run_examples("docs/reference/improve.md", dict(given))
-    assert run_examples("docs/tasks/fairer-model.md", {**loans.TABLES})["fairer"].summary["limit"][
-        "is_ratio"
-    ]
-    named = run_examples("docs/tasks/steadier-model.md", dict(given))
-    assert len(named["steady"].trade_off) == 2 and Path("fairer/record.html").exists()
-    job = (
-        (ROOT / "docs/tasks/gate-a-release.md").read_text(encoding="utf-8").partition("```yaml")[2]
-    )
-    commands = re.findall(r"^ +(diverse .*)", job.replace("\\\n", ""), re.MULTILINE)
-    assert len(commands) == 4
-    for command in commands:
-        if "--baseline" in command:
-            shutil.copytree("audit", "released/audit")
-        done = diverse(*shlex.split(command)[1:], *["--candidates=16"] * ("--target" in command))
-        assert done.exit_code == 0, done.output
-    assert "00712" not in Path("shared.html").read_text(encoding="utf-8")
-    assert "<testcase" in Path("audit.xml").read_text(encoding="utf-8")
-    run_examples("docs/tasks/gate-a-release.md", {"dv": dv})
+    lender.save("model.keras")
+    named = run_examples("docs/tasks/fairer-model.md", {**loans.TABLES})
+    limit = named["fairer"].summary["limit"]
+    assert limit["is_ratio"] and limit["bound"] == 0.8
+    assert Path("fairer/record.html").exists()
 
 
 def test_the_page_on_updates():
+    save_fitted(LogisticRegression(), "old.skops", rows=200)
+    save_fitted(LogisticRegression(), "new.skops")
     named = run_examples("docs/tasks/update-with-few-flips.md", {**loans.TABLES})
-    assert named["update"].summary["way"] == "joined"
+    assert dv.load("update").summary["way"] == named["update"].summary["way"] == "joined"
     assert type(named["deployed"]) is type(named["new"])

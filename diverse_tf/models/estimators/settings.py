@@ -1,7 +1,7 @@
 """List, for each family of estimators, the settings that tend to make retraining change less.
 
 They only ever make the user's model simpler or more regularised, and leave all else as it is, such
-as its objective and monotone constraints. docs/tasks/steadier-model.md has the table.
+as its objective and monotone constraints. docs/reference/improve.md has a summary.
 """
 
 import math
