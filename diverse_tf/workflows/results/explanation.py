@@ -55,7 +55,7 @@ class Explanation:
 
     @property
     def data(self) -> dict[str, Any]:
-        """The explanation as plain values for JSON. docs/reference/forecast.md lists the keys."""
+        """The explanation as values for JSON. docs/tasks/explain-a-decision.md lists the keys."""
         return deepcopy(self._data)
 
 
