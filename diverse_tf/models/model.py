@@ -1,7 +1,7 @@
 """`Model` is all that the package asks of a user's model.
 
-docs/reference/architecture.md shows an adapter. A *plain* model is an object of the user's own library,
-without an adapter around it. `inputs` hold one array for each input of the model, rows first.
+docs/reference/architecture.md shows an adapter. A *plain* model is an object of the user's own
+library, without an adapter. `inputs` hold one array for each input of the model, rows first.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""Spend a budget that is counted in full trainings. docs/reference/measured.md has the measurements."""
+"""Spend a budget that is counted in full trainings."""
 
 import math
 from dataclasses import dataclass

@@ -52,7 +52,7 @@ def validity(
         f"{message} To accept that, pass --allow {code} (allow=)."
         for code, message in _failing_caveats(run, allowed)
     ]
-    yield Line.of(f"{whose} is valid", not causes, " ".join(causes) or "No caveat undoes it.")
+    yield Line.of(f"{whose} is valid", not causes, " ".join(causes) or "No caveat invalidates it.")
     if isinstance(run, Record):
         yield Line.of("a model was found", run.summary["found"], run.summary["message"])
     elif not other_members(run.summary):

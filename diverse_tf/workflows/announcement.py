@@ -78,10 +78,7 @@ class Announcement:
         message = f"Expect about {in_words(seconds)} in all."
         if seconds <= 1.25 * 60 * self.planned["minutes"]:
             return f"{message} --minutes (minutes=) changes the sizes."
-        return (
-            f"{message} That is over --minutes. Fewer --retrainings (retrainings=) and --goals "
-            "(goals=) save most."
-        )
+        return f"{message} Fewer --retrainings (retrainings=) and --goals (goals=) would save time."
 
 
 def _speed_up() -> float:

@@ -230,7 +230,7 @@ class ImproveOptions(
     at_most: Annotated[float | None, Option(None, "SHARE", number(0, 1))]
     """The value that the goal's metric must reach, even if the loss then rises beyond epsilon."""
     size: Annotated[int | None, Option(None, int, whole(2, 500))]
-    """For stability: the most models to average. Default: half of the retrainings."""
+    """For stability: the most models to average. Default: up to half of the retrainings."""
     distil: Annotated[bool, Option(False, bool, checks.truth)]
     """For stability: train one model with your architecture to imitate the ensemble."""
     strengths: Annotated[int, Option(12, int, whole(2, 100))]

@@ -174,6 +174,13 @@ def test_no_copy_of_a_row_leaks_across_a_searchs_folds(folds, resample):
     assert np.mean(deep_scores) < 0.71
 
 
+@pytest.mark.filterwarnings("ignore:`TargetEncoder.shuffle`")
+def test_a_target_encoder_that_does_not_shuffle_is_retrained():
+    encoder = make_column_transformer((TargetEncoder(shuffle=False), [0]), remainder="passthrough")
+    model = fitted(make_pipeline(encoder, LogisticRegression()))
+    assert forecast(model, retrainings=4).summary["expected_churn"] > 0
+
+
 def test_no_copy_of_a_row_leaks_into_its_target_encoding():
     def with_postcodes(rows):
         return rows.assign(code=np.random.default_rng(0).integers(150, size=len(rows)).astype(str))

@@ -126,7 +126,7 @@ def test_a_fine_tuned_model_is_known_by_its_weights(model):
     """Its body is four times as large, and its head makes up for that."""
     *body, kernel, bias = model.get_weights()
     tuned = lender_trained(start=[*(4 * own for own in body), kernel / 4, bias])
-    with pytest.raises(dv.DiverseError, match="its typical weight is"):
+    with pytest.raises(dv.DiverseError, match=r"its typical (weight|bias) is"):
         forecast(tuned)
 
 

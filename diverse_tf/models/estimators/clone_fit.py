@@ -15,7 +15,7 @@ from diverse_tf.models.estimators.core import Fitting
 from diverse_tf.models.estimators.folds import adapt_folds
 from diverse_tf.models.estimators.libraries import core_of
 from diverse_tf.models.estimators.side_by_side import beside_others
-from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of
+from diverse_tf.models.estimators.wrappers import is_a, layers_of, params_of, parts_of
 from diverse_tf.models.fitted.model import FittedModel
 
 _SEED_SETTINGS = ("random_state", "seed", "random_seed")
@@ -71,7 +71,7 @@ class CloneFit:
         if train.numbers is not None:
             train = train.take(adapt_folds(clone, train.numbers, seed, self.is_bootstrap))
         rows = Fitting(*map(defensive_copy, train.whole))
-        clone.set_params(**dict.fromkeys(seed_settings(clone.get_params()), seed))
+        set_seed(clone, seed)
         if self.is_student:  # its scores have been through the class weights already
             weight_settings = (
                 name
@@ -80,6 +80,14 @@ class CloneFit:
             )
             clone.set_params(**dict.fromkeys(weight_settings))
         return _fit_clone(self.model, clone, rows, val, seed)
+
+
+def set_seed(clone: Any, seed: int) -> None:
+    """Seed an unfitted estimator and all its parts, in place."""
+    clone.set_params(**dict.fromkeys(seed_settings(clone.get_params()), seed))
+    for part in parts_of(clone):
+        if is_a(part, "TargetEncoder") and part.shuffle is False:
+            part.set_params(random_state=None)  # its folds refuse a seed that they would not use
 
 
 def seed_settings(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from diverse_tf.models.estimators.clone_fit import (
     Labelled,
     labelled_rows,
     routed,
-    seed_settings,
+    set_seed,
 )
 from diverse_tf.models.estimators.copying import unfitted_copy
 from diverse_tf.models.estimators.core import Fitting
@@ -53,7 +53,7 @@ class AnotherEstimator:
         if train.numbers is not None:
             has_copies = len(set(train.numbers.tolist())) < len(train.numbers)
             train = train.take(adapt_folds(clone, train.numbers, seed, has_copies))
-        clone.set_params(**dict.fromkeys(seed_settings(clone.get_params()), seed))
+        set_seed(clone, seed)
         x, y, weights = map(defensive_copy, train.whole)
         arguments = {} if weights is None else {routed(clone, "sample_weight"): weights}
         return clone.fit(x, y, **arguments)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import sklearn
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -14,7 +15,7 @@ from diverse_tf.models.estimators.clone_fit import (
     Labelled,
     class_weight_settings,
     original_labels,
-    seed_settings,
+    set_seed,
     takes_weights,
 )
 from diverse_tf.models.estimators.copying import unfitted_copy
@@ -48,6 +49,7 @@ class SoftLabelFit:
         layers = list(layers_of(model.wrapped))
         uses_weights = takes_weights(layers) and not class_weight_settings(layers[-1])
         uses_weights &= not any(map(_resamples, layers))
+        uses_weights &= not _bootstraps_without_weights(layers[-1])
         shuffled = shuffled_inputs and model.taken(shuffled_inputs)
         return cls(model.wrapped, original_labels(model, np.arange(2)), uses_weights, shuffled)
 
@@ -96,7 +98,7 @@ class SoftLabelFit:
                 return known
         x, y, _ = train.whole
         transformers = unfitted_copy(pipeline)[:-1]
-        transformers.set_params(**dict.fromkeys(seed_settings(transformers.get_params()), seed))
+        set_seed(transformers, seed)
         encoded = transformers.fit_transform(defensive_copy(x), y)
         if shuffled is not None:
             # A target encoder's `fit_transform` differs from its `transform` in every column.
@@ -150,6 +152,15 @@ def held_out_chances(
 
 def _resamples(model: Any) -> bool:
     return is_a(model, "Pipeline") and any(hasattr(step, "fit_resample") for _, step in model.steps)
+
+
+def _bootstraps_without_weights(estimator: Any) -> bool:
+    """Return whether it is a forest that draws rows whatever their weights, as before version 1.9.
+
+    It would often draw only a row's unlikely label, which pulls its scores toward one half.
+    """
+    version = tuple(int(number) for number in sklearn.__version__.split(".")[:2])
+    return is_a(estimator, "BaseForest") and estimator.bootstrap and version < (1, 9)
 
 
 def _rows_of(x: Any, rows: np.ndarray) -> Any:

@@ -47,5 +47,5 @@ class CasesSection(Section):
     def links(self, values: Mapping[str, Any]) -> dict[str, str]:
         if not (table := values["cases"]):
             return {}
-        referral = {"referral": "Send cases to a person"} if table["referral"] else {}
+        referral = {"referral": "Refer cases to a person"} if table["referral"] else {}
         return referral | super().links(values)

@@ -212,6 +212,7 @@ def test_copies_of_layers_keep_their_choice_of_kernel():
 
 
 @pytest.mark.filterwarnings("ignore:Skipping")
+@pytest.mark.skipif(keras.config.backend() == "jax", reason="JAX has no string tensors")
 def test_a_vocabulary_that_keras_would_split_is_not_stored(tmp_path):
     words = keras.layers.TextVectorization(output_sequence_length=2)
     words.adapt(["a a", "is\x85was"])
