@@ -1,6 +1,26 @@
 """Read and write the files of a run.
 
-docs/reference/run-folders.md describes the format. `summary.json` is written last.
+docs/reference/run-folders.md lists the files. Each is written atomically, and `summary.json` last.
+
+`run.json` also names the kinds of task and members. A search adds the device, a few of the model's
+logits to recognise it by, and a network's sites or an estimator's column names and types.
+`probabilities.npy` has the shape (members, rows, classes or labels), or (members, rows) for a
+regression. In a review, the retrained models come last among the members.
+
+The content of `members.npz` depends on where the members came from:
+
+- A search of a network stores `projections` of shape (2, d, channels). If the members have no
+  latent vector, it adds `modulations` of shape (members, 2, channels). The axis of length 2 holds
+  γ, then β.
+- A search of an estimator stores `modulations` of shape (members, 1, parameters), with the
+  `scaling*` and `ties*` arrays that turn them into leaf values or coefficients.
+- The compiled Keras trainer stores each retraining's changed weights, concatenated in `modulations`
+  of shape (retrainings, 1, size). `run.json` names their layers.
+- Any other forecast stores the `numbers` K of its files `retrained_K.*`.
+
+A text array NAME is stored as UTF-8 bytes, with each cell's type in `NAME_types`. A large array
+that is under 10% non-zero is stored as the parts of a CSR matrix. With `preprocess`, stored rows
+hold both the table's columns and the model's inputs.
 """
 
 import json
