@@ -141,8 +141,8 @@ def _mixing(on: Evidence) -> Iterator[Part]:
     if not runs.empty:
         by_seed = runs.fillna({"ambiguity": 0}).groupby(["seed", "z0"])["ambiguity"]
         runs = (by_seed.max() / by_seed.min()).rename("spread").dropna().reset_index()
-    side = on.swept("highest over lowest", "spread", runs)
-    yield Above(f"{on.name}, ambiguity by λ", 1.25, side, ".2f")
+    side = on.swept("the highest ambiguity of any λ, divided by the lowest", "spread", runs)
+    yield Above(f"{on.name}, effect of λ", 1.25, side, ".2f")
 
 
 def _leading(*comparisons: tuple[str, str, str]) -> Parts:
@@ -163,7 +163,7 @@ def _lower_vpr_at_the_least_d(on: Evidence) -> Iterator[Part]:
 
 
 def _far_faster(on: Evidence) -> Iterator[Part]:
-    retraining = replace(on.seconds("retraining at least", "fit"), is_lower_bound=True)
+    retraining = replace(on.seconds("a lower bound for retraining", "fit"), is_lower_bound=True)
     search = on.seconds("DIVERSE", "DIVERSE").times(10)
     yield Above(f"{on.name}, CPU seconds a candidate", retraining, search, ",.2f")
 
@@ -175,10 +175,11 @@ def _dropout_is_faster(on: Evidence) -> Iterator[Part]:
 
 def _sites(on: Evidence) -> Iterator[Part]:
     subject = f"{on.name}, largest ΔTVD"
-    there, elsewhere = (on.trial(place, "sites", place) for place in ("there", "elsewhere"))
+    names = {"there": "sites at the claimed depth", "elsewhere": "the other sites"}
+    there, elsewhere = (on.trial(name, "sites", place) for place, name in names.items())
     study = (
-        on.strongest_site("there", is_there=True),
-        on.strongest_site("elsewhere", is_there=False),
+        on.strongest_site(there.name, is_there=True),
+        on.strongest_site(elsewhere.name, is_there=False),
     )
     yield preferred(Above(subject, there, elsewhere, ".4f"), Above(subject, *study, form=".4f"))
 

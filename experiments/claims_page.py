@@ -26,19 +26,45 @@ from experiments.verdicts import (
     verdict_of,
 )
 
-_RULE = f"""\
-Each comparison claims that its first figure is above its second. Both are taken for each seed on \
-one reference model and the same rows, and their mean difference gets a {CONFIDENCE:.0%} interval. \
-The margin is {MARGIN:.0%} of the mean of the two figures. A fixed bound, which is our reading of \
-the paper's words, has no margin.
+_KEY = """\
+Each comparison tests whether its first figure is higher than its second. *Our threshold* is a \
+number that we chose to stand for the paper's words, such as 0.90 for "nearly all". The MLP is \
+trained on MNIST, ResNet50 on PneumoniaMNIST, and VGG16 and the ViT on CIFAR-10.
 
-| Verdict | The first that fits |
+| Term | Meaning |
 | --- | --- |
-| {EQUAL} | The interval lies within the margin on both sides of 0 |
-| {HOLDS} | It lies above 0 |
-| {FAILS} | It ends below the margin, so the first figure is not materially higher |
-| {OPEN} | None of these, or fewer than {LEAST_SEEDS} seeds |
+| d | The size of the latent vector z that DIVERSE searches over. Each z is one *candidate* model. |
+| z0, σ0 | The search's starting value of z, and its first step size. |
+| λ | How the search measures disagreement: by changed decisions at 0, and by changed \
+probabilities at 1. |
+| ε, member, set | A candidate is a member of the Rashomon set if its validation loss is at most ε \
+above the reference model's. A run has "a set" if it finds a member. |
+| Rashomon ratio | The share of candidates that are members. |
+| Site, ΔTVD | A site is a place in the network that z modulates. Its ΔTVD is how much a member's \
+distance from the reference (the total variation distance of their probabilities) falls when that \
+site is switched off. |
 
+[The method](../../docs/reference/method.md#metrics) defines ambiguity, discrepancy, VPR and \
+capacity."""
+
+_RULE = f"""\
+Each comparison claims that its first figure is higher than its second. Both are taken for each \
+seed on one reference model and the same rows, and their mean difference (first minus second) gets \
+a {CONFIDENCE:.0%} interval. The *margin* is the smallest difference that we count as material: \
+{MARGIN:.0%} of the mean of the two figures. Against a threshold of ours, the margin is 0.
+
+The first line that applies gives the verdict.
+
+| Verdict | Condition |
+| --- | --- |
+| {EQUAL} | The whole interval lies between minus the margin and plus the margin. |
+| {HOLDS} | The whole interval lies above 0. |
+| {FAILS} | The interval's upper end is at most the margin. That rules out a material lead for \
+the first figure, even if the interval includes 0. |
+| {OPEN} | The interval includes 0 and also reaches above the margin, or there are fewer than \
+{LEAST_SEEDS} seeds. |"""
+
+_FINE_PRINT = f"""\
 - A claim holds only if all its comparisons do. One that does not hold, or shows no difference, \
 decides it. The intervals are not corrected for their number.
 - One run can settle whether a set exists. Without such a run, "always" and "never" need \
@@ -63,7 +89,7 @@ def figure(part: Part) -> str:
         return f"{part.subject}: a set in {part.with_a_set} of {part.seeds} runs"
     sides = zip((part.high, part.low), part.pairs.mean(), strict=True)
     high, low = (
-        f"{mean:{part.form}} ({side.name if isinstance(side, Side) else 'bound'})"
+        f"{mean:{part.form}} ({side.name if isinstance(side, Side) else 'our threshold'})"
         for side, mean in sides
     )
     return f"{part.subject}: {high} against {low}"
@@ -92,9 +118,12 @@ def remedy(part: Part) -> list[str]:
     """Return how many seeds of the trials would decide an open comparison, and their CPU time."""
     needed, note = part.seeds_needed(), ""
     if needed is None:
-        needed, note = part.seeds_needed(with_more_rows=True), ", and more test rows"
+        needed, note = (
+            part.seeds_needed(with_more_rows=True),
+            ", but only if the test set is also enlarged",
+        )
     if needed is None:
-        needed, note = MOST_SEEDS, " would not do"
+        needed, note = MOST_SEEDS, " would not be enough"
     costs = {run: seconds for side in part.sides for run, seconds in side.costs.items()}
     done = part.seeds if part.sides[0].source == TRIALS else 0
     seconds = (needed - done) * sum(costs.values())
@@ -120,7 +149,25 @@ def _open_claims(judged: Sequence[Sequence[Part]]) -> Iterator[str]:
             "rough. The time of a run that has not been made is scaled from the costs of a row. "
             "`python -m experiments.trials NETWORK --seeds N --only RUN` adds seeds."
         )
-        yield table(["", "Comparison", "Seeds in all", "Runs", "CPU time still needed"], lines)
+        yield table(
+            ["", "Comparison", "Total seeds needed", "Runs", "CPU time still needed"], lines
+        )
+
+
+def _worked_example(judged: Sequence[Sequence[Part]]) -> Iterator[str]:
+    """Explain the first comparison that fails although its interval includes 0, if there is one."""
+    for number, parts in enumerate(judged, 1):
+        for part in parts:
+            if isinstance(part, Above) and part.verdict == FAILS and part.interval[1] > 0:
+                lower, upper = (format(end, f"+{part.form}") for end in part.interval)
+                yield (
+                    f"For example, claim {number} has an interval of {lower} to {upper}, and a "
+                    f"margin of {part.margin:{part.form}}. The interval includes 0, so the runs do "
+                    f"not show which figure is higher. But even the best case for the claim, "
+                    f'{upper}, is less than the margin. So the verdict is "{FAILS}" rather than '
+                    f'"{OPEN}".'
+                )
+                return
 
 
 def _trial_notes(scale: str) -> Iterator[str]:
@@ -131,8 +178,9 @@ def _trial_notes(scale: str) -> Iterator[str]:
             models = "; ".join(
                 f"{r['accuracy']:.1%} accurate, on {r['hardware']}" for r in references
             )
-            searches = "; ".join(
-                f"{name} has " + ", ".join(f"`{key}={value}`" for key, value in options.items())
+            searches = ". ".join(
+                f"The search named `{name}` uses "
+                + ", ".join(f"`{key}={value}`" for key, value in options.items())
                 for name, options in plan.searches.items()
                 if name in set(on.table("trials")["run"])
             )
@@ -157,8 +205,10 @@ def _runs(scale: str) -> Iterator[str]:
     yield "## The runs"
     if notes := list(_trial_notes(scale)):
         yield (
-            "**The trials** (`make trials`) give every method m candidates. Those of a search are "
-            "drawn at random from all of its, and those of retraining are new for each seed."
+            "**The trials** (`make trials`) give every method m candidates. For a search, these "
+            "are drawn at random from all that it tried. For retraining, they are new for each "
+            "seed. The searches named `loose` and `tight` compare a large ε with a small one, for "
+            "claim 2."
         )
         yield "\n".join(f"- {note}" for note in notes)
     yield (
@@ -175,11 +225,16 @@ def _runs(scale: str) -> Iterator[str]:
             "**The costs** (`make costs`) are CPU time without compiling, scaled from a sample to "
             "all training and validation rows. Retraining counts only the steps of `fit`, for the "
             "epochs of one whole retraining where that was timed, and otherwise the fewest that "
-            "early stopping allows. So it is a lower bound, which can only confirm a claim. They "
-            "also test bfloat16 as the guide of a "
-            f"search, on {LEAST_SEEDS} first generations. Members are always admitted in float32."
+            "early stopping allows. So it is a lower bound, which can only confirm a claim."
         )
-        header = ["", "Times as fast in bfloat16", "Least rank correlation of the fitness", "On"]
+        yield (
+            "The same command tests whether bfloat16 can guide a search. It scores the candidates "
+            f"of {LEAST_SEEDS} first generations in both bfloat16 and float32, and compares the "
+            "two orders by Spearman's correlation, where 1 means the same order. Members are "
+            "always admitted in float32."
+        )
+        agreement = f"Agreement on the candidates' order (lowest of {LEAST_SEEDS} generations)"
+        header = ["", "Times as fast in bfloat16", agreement, "Hardware"]
         yield table(header, lines)
 
 
@@ -194,9 +249,12 @@ def claims_page(scale: str) -> str:
         f"{tally}. A verdict is on [these runs](#the-runs), by [one rule](#the-rule). Runs that "
         "are smaller than the paper's cannot refute what it found at full size.",
         table(["", "Claim", "Verdict", "One figure"], (_summary_line(*each) for each in numbered)),
+        _KEY,
         *_open_claims(judged),
         "## The rule",
         _RULE,
+        *_worked_example(judged),
+        _FINE_PRINT,
         "## The evidence",
     ]
     for number, claim, parts in numbered:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from experiments import results
 from experiments.scales import BASE, SCALES, is_where_claimed
-from experiments.stored import DRAWN, SHORT, Stored
+from experiments.stored import DRAWN, SHORT, Stored, best_settings
 from experiments.verdicts import LEAST_SEEDS, Above, Found, Part, Side
 
 NAMES = {"mnist": "MLP", "pneumoniamnist": "ResNet50", "cifar10": "VGG16", "vit": "ViT"}
@@ -76,7 +76,8 @@ class Evidence:
         runs = runs[runs["epsilon"] == BASE["epsilon"]].set_index("seed")
         if metric == "vpr":
             runs = runs[runs["members"] > 1]
-        return self._of_totals(method, metric, runs[metric].fillna(0), "compared_rows")
+        name = f"{method} at {self._best_setting()}" if method == SHORT else method
+        return self._of_totals(name, metric, runs[metric].fillna(0), "compared_rows")
 
     def strongest_site(self, name: str, *, is_there: bool) -> Side:
         """Return Figure 8's largest ΔTVD where the paper has it, or elsewhere."""
@@ -87,6 +88,12 @@ class Evidence:
     def seconds(self, name: str, column: str) -> Side:
         """Return the CPU seconds of one candidate, in each repeat."""
         return Side(name, self.table("costs").get(column, _NOTHING), source=COSTS)
+
+    def _best_setting(self) -> str:
+        """Return the d and σ0 that Table 3 has at the largest ε, in words."""
+        best = best_settings(Stored(self.scale, [self.network]).table("sweep"))
+        setting = best[best["epsilon"] == BASE["epsilon"]].iloc[0]
+        return f"d = {setting['latent_dim']}, σ0 = {setting['sigma0']}"
 
     def _cost(self, run: str) -> float:
         """Return the mean CPU seconds of a run of the trials, or else an estimate of them."""

@@ -50,7 +50,7 @@ class Side:
         """Return the side with every figure multiplied by `factor`."""
         return replace(
             self,
-            name=f"{factor:g} × {self.name}",
+            name=f"{factor:g} times the figure for {self.name}",
             values=factor * self.values,
             folds=None if self.folds is None else factor * self.folds,
             worst_variance=factor**2 * self.worst_variance,

@@ -92,7 +92,11 @@ def test_the_seeds_that_an_open_comparison_asks_for_are_the_fewest_that_decide_i
     needed = next(n for n in range(3, 99) if stats.t.ppf(0.95, n - 1) * 2 / n**0.5 < 1)
     assert remedy(part) == [str(needed), "DIVERSE, Dropout", f"{needed - 3} min"]
     few_rows = Above("", side([-1, 1, 3], worst_variance=4), 0.0)
-    assert remedy(few_rows) == [f"{needed}, and more test rows", "", "Not timed"]
+    assert remedy(few_rows) == [
+        f"{needed}, but only if the test set is also enlarged",
+        "",
+        "Not timed",
+    ]
 
 
 def test_each_fold_has_the_metrics_of_the_set_without_those_rows():
