@@ -191,7 +191,7 @@ def read_run(folder: Path) -> Run:
         raise FileError(f"{folder} is not a run folder: it has no {PROVENANCE}.")
     provenance, version = read_provenance(folder)
     if not (folder / SUMMARY).exists():
-        raise FileError(f"The run in {folder} is unfinished. Repeat its audit to resume it.")
+        raise FileError(f"The run in {folder} is unfinished. Repeat the call that began it.")
     summary = read_json(folder / SUMMARY)
     # The members are versions of one model, unless the run is a comparison.
     is_varied = has_variants(provenance)

@@ -127,8 +127,8 @@ def _review_of_one_table(context: Context, options: Mapping[str, Any]) -> Review
         steps,
         own_rows,
         opening=(
-            f"There is one table, so {forecast.budget.runs} retrainings in each fold of a "
-            "cross-validation follow those on all of it."
+            "There are no test rows, so the review uses cross-validation. That adds "
+            f"{forecast.budget.runs} retrainings in each fold."
         ),
     )
     return ReviewPlan(

@@ -3,11 +3,14 @@ import shutil
 
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
+from sklearn.tree import ExtraTreeClassifier
 
 import diverse_tf as dv
 from tests.cli.test_commands import diverse
-from tests.loans import TABLES, loan_audit
+from tests.loans import NUMBERS, TABLES, loan_audit
 from tests.report.reading import choose, downloaded, each
+from tests.runs import kinds
 
 SCRIPT = "<script>document.title = 'ran'</script>"
 PICTURE = "<img src='elsewhere.png'>"
@@ -70,6 +73,19 @@ def test_the_report_is_written_again_and_gains_the_sites(loans, loan_folder, tmp
     diverse("sensitivity", run)
     dv.load(run).report(tmp_path / "later.html")
     assert "film_1" in (tmp_path / "later.html").read_text(encoding="utf-8")
+
+
+def test_a_review_without_members_still_compares_the_groups(tmp_path):
+    train, val = (
+        (kinds.TABLES[name][NUMBERS], kinds.TABLES[name]["approved"]) for name in ("train", "val")
+    )
+    trees = [ExtraTreeClassifier(max_depth=3, random_state=seed).fit(*train) for seed in range(200)]
+    luckiest = min(trees, key=lambda tree: log_loss(val[1], tree.predict_proba(val[0])))
+    result = dv.review(luckiest, **kinds.TABLES, **kinds.REVIEW, epsilon=0, out=tmp_path)
+    assert result.summary["members"] == 0
+    section = (tmp_path / "report.html").read_text("utf-8").partition('<h2 id="groups">')[2]
+    for churn in result.groups["expected_churn"]:
+        assert f"{churn:.1%}" in section.partition("<h2")[0]
 
 
 def test_an_empty_set_has_a_report_that_says_what_to_change(lender, tmp_path):

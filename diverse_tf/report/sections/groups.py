@@ -12,6 +12,7 @@ from diverse_tf.report.links import to_cases
 from diverse_tf.report.sections.section import Section
 from diverse_tf.report.words.disparity import why_uneven
 from diverse_tf.report.words.groups import describe_each_grouping, describe_gaps, tested_metric
+from diverse_tf.retraining.churn import metric_of
 from diverse_tf.runs.disparities import Disparity
 from diverse_tf.runs.run import Run, other_members
 from diverse_tf.runs.uneven import GAP_REASONS, clearly_uneven_pairs
@@ -28,15 +29,17 @@ class GroupsSection(Section):
     title = "For whom"
 
     def values(self, run: Run, with_rows: bool) -> dict[str, Any] | None:
-        if not other_members(run.summary):
+        has_others = other_members(run.summary) > 0
+        if not (has_others or run.retrained):
             return None
         if not (groupings := _groupings(shown_groups(run.groups, with_rows))):
             return None
         return {
             "groupings": groupings,
             "scattered": len(crossings(run.annotations.groups)) - len(run.groupings),
-            "group_metric": tested_metric(run),
-            "group_findings": describe_each_grouping(run),
+            # Without members there is no ambiguity to test, but each group still has its churn.
+            "group_metric": tested_metric(run) if has_others else metric_of(run.rashomon_set),
+            "group_findings": describe_each_grouping(run) if has_others else [],
             "uneven": [
                 _explained(run, disparity, with_rows)
                 for disparity in clearly_uneven_pairs(run)

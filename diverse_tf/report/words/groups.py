@@ -11,7 +11,7 @@ from diverse_tf.report.words.rule import quantity, reference_name
 from diverse_tf.retraining.churn import metric_of
 from diverse_tf.runs.disparities import widest_disparities
 from diverse_tf.runs.names import decision_name
-from diverse_tf.runs.run import Run
+from diverse_tf.runs.run import Run, other_members
 
 _MAX_GROUPS_NAMED = 4
 _TOO_UNLIKE = "Its scores are too unlike the others' to compare them at similar scores."
@@ -185,11 +185,13 @@ def describe_gaps(run: Run) -> list[str]:
             f"{predicate} for {high[measure]:.1%} "
             f"of {high['group']!r} and {low[measure]:.1%} of {low['group']!r}"
             f"{'' if pd.isna(gap['ratio']) else _ratios(run, gap['grouping'])}"
-            f"{'' if pd.isna(gap['p_value']) else significance[gap['p_value'] < LEVEL]}. "
-            "Over all the "
-            f"models, the gap runs from {100 * gap['gap_min']:.1f} to {100 * gap['gap_max']:.1f} "
-            "points."
+            f"{'' if pd.isna(gap['p_value']) else significance[gap['p_value'] < LEVEL]}."
         )
+        if other_members(run.summary):
+            sentences[-1] += (
+                f" Over all the models, the gap runs from {100 * gap['gap_min']:.1f} to "
+                f"{100 * gap['gap_max']:.1f} points."
+            )
     return sentences
 
 

@@ -91,7 +91,7 @@ def _why_it_passes(run: Run, limit_check: LimitCheck) -> str:
             by_concern.setdefault(
                 concern, f"{_lead(run, concern, MET)} {_stated(run, line)} {_limit(line)}."
             )
-    return " ".join(["It meets every limit in the table below.", *by_concern.values()])
+    return " ".join(["It meets every limit.", *by_concern.values()])
 
 
 def _why_not(run: Run, concern: Concern, line: Judgement, with_rows: bool) -> list[str]:
