@@ -7,6 +7,7 @@ WORKERS ?= 2
 PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
 SCALE ?= laptop
+BENCHMARK = $(BIN)/python -m experiments.benchmarks
 NETWORKS := mnist pneumoniamnist cifar10 vit
 # What the slow tier repeats on JAX. `make test-jax` adds the rest of the core.
 ON_JAX := tests/models/keras/test_evaluation.py tests/search/test_cma_es.py \
@@ -23,8 +24,9 @@ CORE_TESTS := $(addprefix tests/workflows/test_,audit.py flip.py forecast.py) \
 	tests/workflows/test_reasons.py tests/runs/test_folder.py tests/ranking/test_members.py
 
 .PHONY: demo test test-all test-slow test-long test-marked-slow test-jax test-oldest lint
-.PHONY: bench data reproduce-table1 studies trials costs figures reproduce-ranking bench-ranking bench-searches
-.PHONY: bench-commands bench-forecast bench-estimators bench-improve bench-reasons bench-review bench-speed bench-costly bench-pytorch rehearsal docs
+.PHONY: docs data reproduce-table1 studies trials costs figures rehearsal reproduce-ranking
+.PHONY: bench bench-speed bench-commands bench-searches bench-ranking bench-pytorch
+.PHONY: bench-forecast bench-improve bench-reasons
 
 demo: $(READY)
 	$(BIN)/diverse demo --out runs/demo
@@ -63,95 +65,61 @@ lint: $(READY) docs
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: bench-commands
-	$(BIN)/python -m experiments.benchmarks.search_speed
-	$(BIN)/python -m experiments.benchmarks.guards speed
-	$(BIN)/python -m experiments.benchmarks.deep
-	$(BIN)/python -m experiments.benchmarks.transfer
-	$(BIN)/python -m experiments.benchmarks.capacity
-	$(BIN)/python -m experiments.benchmarks.scaling
-	$(BIN)/python -m experiments.benchmarks.less_work rows
-	$(BIN)/python -m experiments.benchmarks.less_work covariance
+# The peers that are compared with are no dependencies: only these targets install them.
+bench: bench-speed bench-commands bench-searches bench-ranking
+
+bench-speed: $(READY)
+	$(BIN)/pip install --quiet --target runs/virny --upgrade virny
+	$(BENCHMARK).speed adult
+	$(BENCHMARK).speed sizes
+	$(BENCHMARK).one_table speed
+	PYTHONPATH=runs/virny $(BENCHMARK).speed loop --virny
+	$(BENCHMARK).forecast speed --rounds 1
 
 bench-commands: $(READY)
-	$(BIN)/python -m experiments.benchmarks.commands
+	$(BENCHMARK).commands
+	$(BENCHMARK).page
 
 bench-searches: $(READY)
-	$(BIN)/python -m experiments.benchmarks.searches mnist --retrained $(or $(RETRAINED),0)
-	$(BIN)/python -m experiments.benchmarks.searches compas
-	$(BIN)/python -m experiments.benchmarks.flips
-	$(BIN)/python -m experiments.benchmarks.guards sets
-	$(BIN)/python -m experiments.benchmarks.intervals
-	$(BIN)/python -m experiments.benchmarks.exact --alone
+	$(BIN)/pip install --quiet --target runs/rashomon --upgrade --no-deps rashomon-py
+	$(BENCHMARK).searches mnist
+	$(BENCHMARK).search_speed
+	$(BENCHMARK).intervals
+	PYTHONPATH=runs/rashomon $(BENCHMARK).exact
 
 bench-forecast: $(READY)
-	$(BIN)/python -m experiments.benchmarks.forecast quality
-	$(BIN)/python -m experiments.benchmarks.forecast speed
-	$(BIN)/python -m experiments.benchmarks.zoo quality
-	$(BIN)/python -m experiments.benchmarks.zoo overhead
-	$(BIN)/python -m experiments.benchmarks.recipes
-	$(BIN)/python -m experiments.benchmarks.new_rows truth
-	$(BIN)/python -m experiments.benchmarks.new_rows limits
-	$(BIN)/python -m experiments.benchmarks.beyond_retraining
-	$(BIN)/python -m experiments.benchmarks.one_table truth
-	$(BIN)/python -m experiments.benchmarks.one_table speed
-	$(BIN)/python -m experiments.benchmarks.later_rows
-	$(BIN)/python -m experiments.benchmarks.learning_curve truth
-	$(BIN)/python -m experiments.benchmarks.learning_curve cost
-
-bench-estimators: $(READY)
-	for part in search exact forecast; do \
-		$(BIN)/python -m experiments.benchmarks.estimators $$part || exit; \
-	done
+	$(BENCHMARK).forecast quality
+	$(BENCHMARK).new_rows truth
+	$(BENCHMARK).new_rows limits
+	$(BENCHMARK).zoo
+	$(BENCHMARK).recipes
+	$(BENCHMARK).beyond_retraining
+	$(BENCHMARK).one_table truth
+	$(BENCHMARK).learning_curve
 
 bench-improve: $(READY)
 	$(BIN)/pip install --quiet --editable ".[fairlearn]"
-	$(BIN)/python -m experiments.benchmarks.improve methods
-	$(BIN)/python -m experiments.benchmarks.improve shuffled
-	$(BIN)/python -m experiments.benchmarks.fairer adult
-	$(BIN)/python -m experiments.benchmarks.fairer shuffled
-	$(BIN)/python -m experiments.benchmarks.steadier
 	rm -f results/improve/other_settings.csv
-	$(BIN)/python -m experiments.benchmarks.other_settings clones
-	$(BIN)/python -m experiments.benchmarks.other_settings steadiest
-	for library in keras lightgbm; do \
-		$(BIN)/python -m experiments.benchmarks.updates $$library || exit; \
-	done
+	$(BENCHMARK).other_settings clones
+	$(BENCHMARK).other_settings steadiest
+	$(BENCHMARK).steadier
+	$(BENCHMARK).updates keras
+	$(BENCHMARK).updates lightgbm
+	$(BENCHMARK).fairer adult
+	$(BENCHMARK).fairer shuffled
+	$(BENCHMARK).improve methods
+	$(BENCHMARK).improve shuffled
 
-# DiCE is no dependency: only this target installs it.
 bench-reasons: $(READY)
 	$(BIN)/pip install --quiet --target runs/dice --upgrade --no-deps dice-ml raiutils
-	for library in keras lightgbm; do \
-		PYTHONPATH=runs/dice $(BIN)/python -m experiments.benchmarks.reasons changes $$library || exit; \
-		$(BIN)/python -m experiments.benchmarks.reasons speed $$library || exit; \
-		$(BIN)/python -m experiments.benchmarks.reasons page $$library || exit; \
-	done
-
-bench-review: $(READY)
-	$(BIN)/python -m experiments.benchmarks.review whole
-	$(BIN)/python -m experiments.benchmarks.review page
-	$(BIN)/python -m experiments.benchmarks.strict
-
-# OTHER is a checkout of the version to compare with. Virny is no dependency: only this installs it.
-bench-speed: $(READY)
-	$(if $(OTHER),$(BIN)/python -m experiments.benchmarks.speed against $(OTHER))
-	$(BIN)/pip install --quiet --target runs/virny --upgrade virny
-	PYTHONPATH=runs/virny $(BIN)/python -m experiments.benchmarks.speed loop --virny
-	for interface in "" --python; do \
-		$(BIN)/python -m experiments.benchmarks.speed sizes $$interface \
-			--verb review --verb forecast --verb audit --verb improve || exit; \
-	done
-
-bench-costly: $(READY)
-	for part in passes paper sensitive $(if $(OTHER),"against $(OTHER) cnn" "against $(OTHER) adult"); do \
-		$(BIN)/python -m experiments.benchmarks.costly $$part || exit; \
-	done
+	PYTHONPATH=runs/dice $(BENCHMARK).reasons keras
+	PYTHONPATH=runs/dice $(BENCHMARK).reasons lightgbm
 
 # timm brings its own torchvision and PyTorch, so it gets a venv of its own.
 bench-pytorch:
 	$(PYTHON) -m venv runs/venv-pytorch
 	runs/venv-pytorch/bin/pip install --quiet --editable ".[experiments,torch]" timm transformers
-	for part in mnist resnet distilbert; do \
+	for part in "mnist --seeds 1" resnet distilbert; do \
 		runs/venv-pytorch/bin/python -m experiments.benchmarks.pytorch $$part || exit; \
 	done
 
@@ -190,7 +158,7 @@ reproduce-ranking: $(READY)
 # corankco is under the GPL, so it is no dependency: only this target installs it.
 bench-ranking: $(READY)
 	$(BIN)/pip install --quiet --target runs/corankco --upgrade corankco
-	$(BIN)/python -m experiments.benchmarks.aggregation --corankco runs/corankco
+	$(BENCHMARK).aggregation --corankco runs/corankco
 
 $(READY): setup.cfg
 	$(PYTHON) -m venv .venv

@@ -31,41 +31,47 @@ plugins:
             docstring_options: {warn_missing_types: false}
 nav:
   - README.md
-  - Review your model:
+  - Tutorials:
+      - docs/tutorials/review-your-model.md
+      - docs/tutorials/reproduce-the-paper.md
+  - Tasks:
       - docs/tasks/review.md
       - docs/tasks/read-the-page.md
-      - docs/tasks/plot-stability.md
-      - docs/tasks/handle-contested-cases.md
-      - docs/tasks/explain-a-decision.md
-      - docs/tasks/replace-a-model.md
       - docs/tasks/gate-a-release.md
-  - Your data and model:
       - docs/tasks/tables.md
       - docs/tasks/without-validation-rows.md
       - docs/tasks/images-and-text.md
+      - docs/tasks/forecast-retraining.md
+      - docs/tasks/plot-stability.md
+      - docs/tasks/replace-a-model.md
+      - docs/tasks/compare-models.md
+      - docs/tasks/explain-a-decision.md
+      - docs/tasks/handle-contested-cases.md
+      - docs/tasks/steadier-model.md
+      - docs/tasks/fairer-model.md
+      - docs/tasks/update-with-few-flips.md
+      - docs/tasks/search.md
+      - docs/tasks/rank-features.md
+      - docs/tasks/go-faster.md
+  - Reference:
+      - docs/reference/glossary.md
+      - docs/reference/verdict.md
+      - docs/reference/data.md
+      - docs/reference/options.md
+      - docs/reference/results.md
+      - docs/reference/run-folders.md
+      - docs/reference/api.md
+      - docs/reference/estimators.md
       - docs/reference/keras.md
       - docs/reference/pytorch.md
-      - docs/reference/estimators.md
       - docs/reference/statsmodels.md
       - docs/reference/equally-good.md
-  - One step at a time:
-      - docs/tasks/search.md
-      - docs/tasks/forecast-retraining.md
+      - docs/reference/forecast.md
       - docs/reference/improve.md
-      - docs/tasks/steadier-model.md
-      - docs/tasks/update-with-few-flips.md
-      - docs/tasks/fairer-model.md
-      - docs/tasks/compare-models.md
-      - docs/tasks/rank-features.md
-  - The papers:
-      - docs/tutorials/reproduce-the-paper.md
+      - docs/reference/searches.md
+      - docs/reference/ranking.md
       - docs/reference/method.md
-      - docs/reference/experiments.md
-  - Reference:
-      - docs/reference/options.md
-      - docs/reference/api.md
-      - docs/reference/run-folders.md
-      - docs/tasks/go-faster.md
       - docs/reference/measured.md
+      - docs/reference/experiments.md
       - docs/reference/architecture.md
       - CHANGELOG.md
