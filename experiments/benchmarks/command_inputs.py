@@ -1,4 +1,4 @@
-"""The files that the benchmark of whole commands runs on: made-up tables, and PneumoniaMNIST."""
+"""The files that the benchmark of whole commands runs on: made-up tables and their models."""
 
 from pathlib import Path
 from typing import Any
@@ -9,28 +9,18 @@ import pandas as pd
 from keras import layers
 
 import diverse_tf as dv
-from experiments.data import load_images
-
-GROUP_COLUMNS = [f"group_{number}" for number in range(8)]
 
 _ROWS, _NEW_ROWS = 20_000, 100_000
 _USUAL_FEATURES, _WIDE_FEATURES = 20, 100
-_GROUPS = 1_000
 
 
 def write(folder: Path) -> None:
-    """Once for each folder."""
-    if (folder / "audited" / "summary.json").exists():
-        return
-    _write_images(folder)
     (wide := _table(_ROWS, _WIDE_FEATURES)).to_csv(folder / "wide.csv", index=False)
     _trained(wide, 0).save(folder / "wide.keras")
-    usual, rng = _table(_ROWS, _USUAL_FEATURES), np.random.default_rng(0)
-    names = np.array([f"g{number}" for number in range(_GROUPS)])
+    usual = _table(_ROWS, _USUAL_FEATURES)
     tables = {
         "usual": usual,
         "tenfold": _table(10 * _ROWS, _USUAL_FEATURES),
-        "grouped": usual.assign(**{name: rng.choice(names, _ROWS) for name in GROUP_COLUMNS}),
         "new_usual": _table(_NEW_ROWS, _USUAL_FEATURES).drop(columns=["y", "part"]),
         "new_tenfold": _table(10 * _NEW_ROWS, _USUAL_FEATURES).drop(columns=["y", "part"]),
     }
@@ -61,22 +51,7 @@ def _trained(table: pd.DataFrame, seed: int) -> keras.Model:
     x = train.drop(columns=["id", "y", "part"]).to_numpy()
     keras.utils.set_random_seed(seed)
     stack = [layers.Dense(128, "relu"), layers.Dense(64, "relu"), layers.Dense(1, "sigmoid")]
-    return _fitted(stack, x, train["y"].to_numpy())
-
-
-def _write_images(folder: Path) -> None:
-    data, arrays = load_images("pneumoniamnist"), dict[str, Any]()
-    for name, (x, y) in vars(data).items():
-        arrays |= {f"x_{name}": x, f"y_{name}": y}
-    np.savez(folder / "images.npz", **arrays)
-    keras.utils.set_random_seed(0)
-    stack = [layers.Conv2D(filters, 3, 2, activation="relu") for filters in (8, 16)]
-    stack += [layers.Flatten(), layers.Dense(32, "relu"), layers.Dense(1, "sigmoid")]
-    _fitted(stack, *data.train).save(folder / "cnn.keras")
-
-
-def _fitted(stack: list[keras.Layer], x: np.ndarray, y: np.ndarray) -> keras.Model:
     model = keras.Sequential([keras.Input(x.shape[1:]), *stack])
     model.compile("adam", "binary_crossentropy")
-    model.fit(x, y, batch_size=64, epochs=5, verbose=0)
+    model.fit(x, train["y"].to_numpy(), batch_size=64, epochs=5, verbose=0)
     return model

@@ -19,10 +19,7 @@ from experiments.networks.experiment import hardware
 from experiments.retrainings import BATCH_SIZE, EPOCHS, Case, decisions
 
 _BUDGETS = (0.1, 1, 8)
-_SEARCHES = ("diverse", "rays", "aimed")
 _CANDIDATES = 64
-_DROPOUT_RATE = 0.1
-_DROPOUT_PASSES = 32
 _BINS = 10
 _RUNS = {"mnist": 8, "cnn": 4}  # to time; a table has 32
 
@@ -37,10 +34,9 @@ def main() -> None:
 @command("How well each method names the decisions that change.")
 @click.argument("names", nargs=-1, type=click.Choice(list(EPOCHS)))
 @click.option("--seeds", default=3, show_default=True, help="Models of each data set.")
-@click.option("--same-order", is_flag=True, help="A truth whose runs share one order of the rows.")
-def quality(names: tuple[str, ...], seeds: int, same_order: bool) -> None:
+def quality(names: tuple[str, ...], seeds: int) -> None:
     for name in names or EPOCHS:
-        case, lines = Case(name, same_order), []
+        case, lines = Case(name), []
         for seed in range(seeds):
             model = case.model(seed)
             flips = case.truth("test") != decisions(model(case.data.test[0]))
@@ -55,7 +51,7 @@ def quality(names: tuple[str, ...], seeds: int, same_order: bool) -> None:
         table = pd.DataFrame(lines)
         shown = table.drop(columns="seed").groupby("method", sort=False).median()
         click.echo(f"{name}\n{shown.to_string(float_format='{:.3f}'.format)}")
-        path = results.folder("forecast", f"{name}{'_same_order' * same_order}.csv")
+        path = results.folder("forecast", f"{name}.csv")
         results.write_table(path, table.assign(hardware=hardware()))
 
 
@@ -89,13 +85,10 @@ def methods(case: Case, model: keras.Model, seed: int) -> Iterator[tuple[str, Me
     yield "confidence", partial(_doubt, model, data.test[0])
     for budget in _BUDGETS:
         yield f"forecast {budget}", partial(_forecast, case, model, budget, seed)
-    if case.same_order:
-        return
-    yield "MC dropout", partial(_dropped, model, data.test[0], seed)
 
-    def search(method: str) -> np.ndarray:
+    def search() -> np.ndarray:
         options: dict[str, Any] = {
-            "method": method,
+            "method": "aimed",
             "candidates": _CANDIDATES,
             "seed": seed,
             "rank_features": False,
@@ -103,8 +96,7 @@ def methods(case: Case, model: keras.Model, seed: int) -> Iterator[tuple[str, Me
         result = dv.audit(model, data.train, data.val, data.test, **options)
         return result.samples["disagreement"].fillna(0).to_numpy()
 
-    for method in _SEARCHES:
-        yield method, partial(search, method)
+    yield "aimed", search
 
 
 def judged(chances: np.ndarray, flips: np.ndarray) -> dict[str, float]:
@@ -134,20 +126,6 @@ def _doubt(model: keras.Model, x: np.ndarray) -> np.ndarray:
     """One less the probability of the model's own decision."""
     outputs = np.asarray(model(x), float)
     return np.minimum(outputs, 1 - outputs)[:, 0] if outputs.shape[1] == 1 else 1 - outputs.max(1)
-
-
-def _dropped(model: keras.Model, x: np.ndarray, seed: int) -> np.ndarray:
-    """The share of passes that decide otherwise, with dropout after each hidden layer."""
-    rng, own, changed = np.random.default_rng(seed), decisions(model(x)), []
-    for _ in range(_DROPOUT_PASSES):
-        hidden = x
-        for layer in model.layers[:-1]:
-            hidden = np.asarray(layer(hidden))
-            if layer.weights:
-                kept = rng.random(hidden.shape, np.float32) >= _DROPOUT_RATE
-                hidden = hidden * kept / np.float32(1 - _DROPOUT_RATE)
-        changed.append(decisions(model.layers[-1](hidden)) != own)
-    return np.mean(changed, axis=0)
 
 
 def _fit(case: Case, **compiling: Any) -> float:

@@ -3,18 +3,13 @@
 The truth is that of a table four times as large, in which a tenth of the rows are really replaced.
 """
 
-import time
 import warnings
-from typing import Any
-from unittest.mock import patch
 
 import click
 import numpy as np
 import pandas as pd
 
 import diverse_tf as dv
-from diverse_tf.steps.learning_curve import LearningCurveStep
-from diverse_tf.steps.step import Work
 from experiments import results
 from experiments.benchmarks import command
 from experiments.benchmarks.new_rows import adult_rows, decisions_of, fitted
@@ -70,13 +65,9 @@ def measured(learner: str, table: int) -> list[dict[str, object]]:
     return lines
 
 
-@click.group(help=__doc__)
+@command(__doc__)
 def main() -> None:
     warnings.simplefilter("ignore", dv.DiverseWarning)
-
-
-@command("The churn at 6,000 rows, extrapolated from 1,500, against the truth.")
-def truth() -> None:
     table = pd.DataFrame(
         line for learner in _LEARNERS for number in _TABLES for line in measured(learner, number)
     )
@@ -89,31 +80,6 @@ def truth() -> None:
     click.echo(means.round(4).to_string(index=False))
     results.write_table(results.folder("forecast", "learning_curve.csv"), means)
 
-
-@command("The processor time that a learning curve adds to a forecast.")
-def cost() -> None:
-    adult = adult_rows(as_numbers=False)
-    run = LearningCurveStep.run
-    starts = []
-
-    def timed(step: LearningCurveStep, work: Work) -> dict[str, Any]:
-        starts.append(time.process_time())
-        return run(step, work)
-
-    for learner in _LEARNERS:
-        for rows in (_ROWS, 8000):
-            splits = adult[:rows], adult[-_VAL_ROWS:], adult[rows : rows + _TEST_ROWS]
-            study = dv.Study(fitted(learner, splits[0], 0), *splits, target="y", ids="id")
-            began = time.process_time()
-            with patch.object(LearningCurveStep, "run", timed):
-                assert study.forecast(learning_curve=True, progress=False).summary["learning_curve"]
-            seconds = starts[-1] - began
-            added = (time.process_time() - starts[-1]) / seconds
-            click.echo(f"{learner}, {rows:,} rows: {seconds:.1f} s, and {added:.0%} more")
-
-
-for _command in (truth, cost):
-    main.add_command(_command)
 
 if __name__ == "__main__":
     main()

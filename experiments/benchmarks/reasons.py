@@ -1,4 +1,4 @@
-"""Changes that survive retraining, beside the nearest change and DiCE; and the time of reasons."""
+"""Changes that survive retraining, beside the nearest change and DiCE."""
 
 import time
 import warnings
@@ -13,7 +13,6 @@ import pandas as pd
 
 import diverse_tf as dv
 from diverse_tf.reasons.cells import taken
-from diverse_tf.reasons.shared import leading_on_side
 from diverse_tf.workflows.results.score import read_parts
 from experiments import results
 from experiments.benchmarks import command
@@ -34,20 +33,13 @@ _CASES = {
 }
 _UNSEEN = 40
 
-libraries = click.argument("library", type=click.Choice(["keras", "lightgbm"]))
 
-
-@click.group(help=__doc__)
-def main() -> None:
-    pass
-
-
-@command("For declined test rows: who gets a change, how it holds, and how far it is.")
-@libraries
+@command(__doc__)
+@click.argument("library", type=click.Choice(["keras", "lightgbm"]))
 @click.argument("names", nargs=-1, type=click.Choice(list(_CASES)))
 @click.option("--rows", default=100, show_default=True)
-@click.option("--dice", "dice_rows", default=100, show_default=True, help="The rows for DiCE.")
-def changes(library: str, names: tuple[str, ...], rows: int, dice_rows: int) -> None:
+@click.option("--dice", "dice_rows", default=20, show_default=True, help="The rows for DiCE.")
+def main(library: str, names: tuple[str, ...], rows: int, dice_rows: int) -> None:
     for name in names or _CASES:
         frames, (refusal, _, free) = Frames.of(name), _CASES[name]
         study, chances = _study(library, name, frames)
@@ -76,53 +68,6 @@ def changes(library: str, names: tuple[str, ...], rows: int, dice_rows: int) -> 
             }
             lines.append(pd.DataFrame(line | _distances(before[free], after[free], frames.train)))
         _save(f"changes_{library}_{name}", _summary(pd.concat(lines)))
-
-
-@command("The time of one case, and of many rows against the review's search.")
-@libraries
-@click.option("--rows", default=5000, show_default=True)
-def speed(library: str, rows: int) -> None:
-    frames, free = Frames.of("adult"), _CASES["adult"][2]
-    result, new = _study(library, "adult", frames)[0].review(), frames.test[frames.columns]
-    line, firsts = {"search_seconds": result.summary["search_seconds"]}, []
-    for kind, changeable in (("reasons", None), ("change", free)):
-        seconds = []
-        for row in range(12):
-            began = time.perf_counter()
-            reasons = result.explain(case=new[row : row + 1], changeable=changeable).data["reasons"]
-            seconds.append(time.perf_counter() - began)
-            if changeable is None:
-                firsts.append(leading_on_side(reasons, is_for=True)[0]["feature"])
-        line |= {f"first_{kind}": seconds[0], f"later_{kind}": np.median(seconds[1:])}
-    began, table = time.perf_counter(), result.explain_all(new[:rows])
-    line |= {"rows": rows, "all_seconds": time.perf_counter() - began}
-    line["same_first_reason"] = np.mean(table["reason_1"][: len(firsts)] == firsts)
-    _save(f"speed_{library}", pd.DataFrame([line]))
-
-
-@command("The reasons on the page of a review of Adult, against those of `explain`.")
-@libraries
-@click.option("--rows", default=200, show_default=True)
-def page(library: str, rows: int) -> None:
-    frames = Frames.of("adult")
-    result = _study(library, "adult", frames)[0].review(goals=[])
-    stored, rng = result._run.page_reasons, np.random.default_rng(0)
-    is_contested = result.samples["disagreement"].to_numpy()[stored["rows"]] > 0
-    lines = []
-    for kind, among in (("any", np.ones_like(is_contested)), ("contested", is_contested)):
-        for place in rng.choice(np.flatnonzero(among), rows, replace=False):
-            is_given = stored["features"][place] >= 0
-            names = stored["names"][stored["features"][place, is_given]]
-            shown = dict(zip(names, stored["effects"][place, is_given], strict=True))
-            case = frames.test[frames.columns].iloc[[stored["rows"][place]]]
-            reasons = result.explain(case=case).data["reasons"]
-            effects = {reason["feature"]: reason["effect"] for reason in reasons}
-            opposite = [name for name in shown if shown[name] * effects.get(name, 0) <= 0]
-            largest = max(effects, key=lambda name: abs(effects[name]))
-            line = {"rows": 1, "reasons": len(shown), "opposite_signs": len(opposite)}
-            lines.append({"among": kind, **line, "with_the_largest": largest in shown})
-    table = pd.DataFrame(lines).groupby("among", as_index=False).sum()
-    _save(f"page_{library}", table.assign(rows_with_reasons=len(stored["rows"])))
 
 
 def _study(library: str, name: str, frames: Frames) -> tuple[dv.Study, Callable[[Any], np.ndarray]]:
@@ -216,9 +161,6 @@ def _save(file: str, table: pd.DataFrame) -> None:
     click.echo(f"{file}\n{table.round(3).to_string(index=False)}")
     results.write_table(results.folder("reasons", f"{file}.csv"), table.assign(hardware=hardware()))
 
-
-for own in (changes, speed, page):
-    main.add_command(own)
 
 if __name__ == "__main__":
     main()

@@ -1,4 +1,4 @@
-"""The MNIST search at m = 640 against a `model.predict` loop, and against its floor."""
+"""The MNIST search at m = 640 against a `model.predict` loop."""
 
 import tempfile
 import time
@@ -9,10 +9,8 @@ import numpy as np
 import pandas as pd
 
 import diverse_tf as dv
-from diverse_tf.film.rebuild import rebuild
 from diverse_tf.search.base import latent_columns
 from experiments.benchmarks import command
-from experiments.benchmarks.floor import matrix_rates, operations
 from experiments.benchmarks.memory import in_own_process, peak_gigabytes
 from experiments.networks.experiment import Experiment
 
@@ -46,9 +44,6 @@ def turn(timed: int) -> dict[str, Any]:
         whole = time.perf_counter() - began
     memory, search = peak_gigabytes(), result.summary["search_seconds"]
     count, sample = len(result.candidates), result.candidates.iloc[:timed]
-    rows = len(data.train[1]) + len(data.val[1])
-    work = count * rows * operations(rebuild(model, latent_dim=2, seed=0), data.val[0])
-    rates = matrix_rates()
     each, losses = predict_loop(experiment, sample[latent_columns(LATENT_DIM)].to_numpy())
     return {
         "Compiler": result.summary["compiler"],
@@ -56,9 +51,6 @@ def turn(timed: int) -> dict[str, Any]:
         f"Search of {count} candidates, compilation included, s": search,
         "Whole audit, saved, s": whole,
         "Peak memory of the process, GB": memory,
-        "Peak matrix rate, GFLOP/s": rates.peak / 1e9,
-        "The search against its floor": search * rates.peak / work,
-        "The same at the sustained rate": search * rates.sustained / work,
         f"model.predict loop, from {len(sample)} candidates, s": each * count,
         "Speed-up over that loop": each * count / search,
         "Largest difference from it in validation loss": np.abs(losses - sample["val_loss"]).max(),

@@ -1,4 +1,4 @@
-"""The three searches, and retraining, at equal m and ε: medians over seeds."""
+"""The three searches at equal m and ε: medians over seeds."""
 
 from functools import partial
 from typing import Any
@@ -29,7 +29,6 @@ _SETTINGS = [{"latent_dim": d, "sigma0": s} for d in (2, 8) for s in (0.1, "auto
 @click.option("--candidates", default=162, show_default=True)
 @click.option("--epsilon", default=0.01, show_default=True)
 @click.option("--seeds", default=3, show_default=True)
-@click.option("--retrained", default=0, help="Also retrain this many models. They are kept.")
 def main(network: str, epsilon: float, **options: int) -> None:
     table = compare(network, epsilon, **options)
     click.echo(table.to_string(index=False, float_format="{:.4g}".format))
@@ -37,9 +36,7 @@ def main(network: str, epsilon: float, **options: int) -> None:
     results.write_table(results.folder("searches", f"{network}.csv"), table)
 
 
-def compare(
-    network: str, epsilon: float, *, candidates: int, seeds: int, retrained: int
-) -> pd.DataFrame:
+def compare(network: str, epsilon: float, *, candidates: int, seeds: int) -> pd.DataFrame:
     if network == "compas":
         data = tables.load_table(network, (0.6, 0.2))
         model = tables.train_until_best(data, 0)
@@ -59,10 +56,6 @@ def compare(
         lines += [result.summary for result in (max(papers, key=on_validation), *ours)]
     table = pd.DataFrame(lines).astype(dict.fromkeys(_COLUMNS, float))
     table = table.groupby("method", sort=False)[_COLUMNS].median().assign(seeds=seeds)
-    if retrained and network != "compas":
-        pool = experiment.retraining(retrained).within(epsilon)
-        timed = {"search_seconds": pool.candidates["seconds"].sum(), "seeds": 1}
-        table.loc["retraining"] = pd.Series(pool.metrics() | timed)
     return table.reset_index()
 
 

@@ -1,10 +1,5 @@
-"""Time the verbs: beside another version, beside a plain loop, and at ten times the size."""
+"""Time the verbs: on Adult, beside a plain loop, and at ten times the size."""
 
-import os
-import re
-import shutil
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -21,8 +16,8 @@ import pandas as pd
 from experiments import results
 from experiments.benchmarks import command
 from experiments.benchmarks.memory import in_own_process
+from experiments.benchmarks.timing import ROOT, save_times, timed
 
-_ROOT = Path(__file__).parents[2]
 _ROLES = ("--split=part", "--target=y", "--id=id", "--out=out")
 _VERBS = {
     "review": [],
@@ -46,27 +41,32 @@ def main() -> None:
     pass
 
 
-@command("`diverse review` of Adult by sex and race, in turns with the checkout OTHER.")
-@click.argument("other", type=click.Path(exists=True, path_type=Path))
+@command("`diverse review` of Adult by sex and race, for three kinds of model.")
 @click.option("--repeats", default=3, show_default=True)
-@click.option("--model", "models", multiple=True, type=click.Choice(_MODELS), default=_MODELS)
+@click.option(
+    "--against",
+    type=click.Path(exists=True, path_type=Path),
+    help="Another checkout, to time in turns with this one. Its times are only printed.",
+)
 @_keep
-def against(other: Path, repeats: int, models: Sequence[str], keep: Path | None) -> None:
+def adult(repeats: int, against: Path | None, keep: Path | None) -> None:
+    checkouts = {"this": ROOT}
+    if against:
+        checkouts["other"] = against.resolve()
     lines = []
     with _folder(keep) as inputs:
-        for model in models:
+        for model in _MODELS:
             folder = inputs / f"adult-{model}"
             arguments = in_own_process(_arguments, folder)
             for _ in range(repeats):
-                for version, checkout in {"other": other.resolve(), "this": _ROOT}.items():
-                    line = _timed(["-m", "diverse_tf", "review", *arguments], folder, checkout)
+                for name, checkout in checkouts.items():
+                    line = timed(["-m", "diverse_tf", "review", *arguments], folder, checkout)
                     summary = pd.read_json(folder / "out/summary.json", typ="series")
                     line |= summary[[*_FIGURES]].to_dict()
-                    lines.append({"model": model, "version": version, **line})
+                    lines.append({"model": model, "checkout": name, **line})
     table = pd.DataFrame(lines)
-    _save("against", table)
-    medians = table.pivot_table("seconds", "model", "version", "median")
-    click.echo(medians.assign(ratio=medians["other"] / medians["this"]).round(2))
+    save_times("adult", table[table["checkout"] == "this"].drop(columns="checkout"))
+    click.echo(table.pivot_table("seconds", "model", "checkout", "median").round(1))
 
 
 @command("Each verb on small and large inputs, with its announced time and its peak memory.")
@@ -84,11 +84,11 @@ def sizes(cases: Sequence[str], verbs: Sequence[str], python: bool, keep: Path |
             for verb in verbs:
                 call = ["-m", module, verb, *arguments, *_VERBS[verb]]
                 line = {"case": case, "verb": verb, "interface": interface}
-                table = pd.DataFrame([line | _timed(call, inputs / case, _ROOT)])
+                table = pd.DataFrame([line | timed(call, inputs / case)])
                 click.echo(table.round(2).to_string(index=False, header=False))
                 if path.exists():  # each line replaces only its own earlier one
                     table = pd.concat([pd.read_csv(path), table])
-                _save("sizes", table.drop_duplicates([*line], keep="last"), shows=False)
+                save_times("sizes", table.drop_duplicates([*line], keep="last"), shows=False)
 
 
 @command("A forecast of LightGBM on Adult, against a loop of clone, fit and predict.")
@@ -122,7 +122,7 @@ def loop(repeats: int, virny: bool) -> None:
             began = time.perf_counter()
             call()
             lines.append({"call": name, "seconds": time.perf_counter() - began})
-    _save("loop", pd.DataFrame(lines))
+    save_times("loop", pd.DataFrame(lines))
 
 
 def _with_virny(model: Any, frames: Any) -> None:
@@ -146,52 +146,17 @@ def _folder(keep: Path | None) -> Iterator[Path]:
 def _arguments(folder: Path) -> list[str]:
     """Write the inputs of the case that the folder is named for, and return a command's for it."""
     if folder.name == "adult-keras":
-        from experiments.benchmarks.review import written
+        from experiments.benchmarks.table_network import write_network
 
         folder.mkdir(parents=True, exist_ok=True)
-        return ["model.keras", *written("adult", folder), "--out=out"]
+        return ["model.keras", *write_network("adult", folder), "--out=out"]
     from experiments.benchmarks.speed_inputs import MODEL, TABLE, write_case
 
     groups = [f"--group={column}" for column in write_case(folder.name, folder)]
     return [MODEL, TABLE, *_ROLES, *groups]
 
 
-def _timed(arguments: Sequence[str], folder: Path, checkout: Path) -> dict[str, Any]:
-    """Run Python in the folder, and return its seconds, those that it announced, and its memory."""
-    shutil.rmtree(folder / "out", ignore_errors=True)
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
-    with (folder / "log.txt").open("w+") as log:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, *arguments], cwd=folder, env=environment, stdout=log, stderr=log
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        log.seek(0)
-        printed = log.read()
-    if status:
-        raise click.ClickException(f"{' '.join(arguments)} failed:\n{printed}")
-    announced = None
-    if expected := re.search(r"[Ee]xpect about ([\d.]+) (seconds|minutes)", printed):
-        announced = float(expected[1]) * (60 if expected[2] == "minutes" else 1)
-    return {"seconds": seconds, "announced": announced, "gigabytes": usage.ru_maxrss / 2**20}
-
-
-def _save(name: str, table: pd.DataFrame, shows: bool = True) -> None:
-    if shows:
-        click.echo(table.round(3).to_string(index=False))
-    table = table.round(4).assign(hardware=in_own_process(_hardware))
-    results.write_table(results.folder("speed") / f"{name}.csv", table)
-
-
-def _hardware() -> str:
-    # This imports TensorFlow, whose memory would count toward each later child's peak.
-    from experiments.networks.experiment import hardware
-
-    return hardware()
-
-
-for _command in (against, sizes, loop):
+for _command in (adult, sizes, loop):
     main.add_command(_command)
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Forecasts for ten ordinary recipes, from memory and from a file, against 16 real retrainings."""
 
 import tempfile
-import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,25 +16,19 @@ from diverse_tf.data.files.storage import read_arrays, write_arrays
 from diverse_tf.retraining.chances import BANDS
 from experiments import results
 from experiments.benchmarks import command
-from experiments.data import Pair
-from experiments.networks.experiment import hardware
 from experiments.recipe_zoo import RECIPES, Recipe
-from experiments.retrainings import Case, decisions
+from experiments.retrainings import decisions
 
 _RETRAININGS = 16
 _FIRST_SEED = 100  # clear of the model's and of a forecast's
 
 
-@click.group(help=__doc__)
-def main() -> None:
-    warnings.simplefilter("ignore", dv.DiverseWarning)
-
-
-@command("The churn of each, and the chances by band over them all.")
+@command(__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(RECIPES)))
 @click.option("--seed", default=0, show_default=True, help="That of the models.")
 @click.option("--refit/--no-refit", default=True, show_default=True)
-def quality(names: tuple[str, ...], seed: int, refit: bool) -> None:
+def main(names: tuple[str, ...], seed: int, refit: bool) -> None:
+    warnings.simplefilter("ignore", dv.DiverseWarning)
     lines, rows = [], []
     for name in names or RECIPES:
         recipe = RECIPES[name]
@@ -65,28 +58,6 @@ def quality(names: tuple[str, ...], seed: int, refit: bool) -> None:
             results.write_table(results.folder("forecast", f"{name}.csv"), own)
 
 
-@command("What a forecast adds to a minute of the user's own training.")
-def overhead() -> None:
-    case, training = Case("adult"), []
-
-    def refit(train: Pair, val: Pair, seed: int) -> keras.Model:
-        began, model = time.perf_counter(), case.untrained(seed)
-        model.fit(*train, epochs=5, verbose=0)
-        training.append(time.perf_counter() - began)
-        return model
-
-    model = refit(case.data.train, case.data.val, 0)
-    runs = round(60 / training.pop())
-    with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        dv.forecast(model, *vars(case.data).values(), refit=refit, retrainings=runs, out=folder)
-        seconds = time.perf_counter() - began
-    line = {"runs": runs, "training_seconds": sum(training), "added": seconds / sum(training) - 1}
-    click.echo(line)
-    table = pd.DataFrame([line]).assign(hardware=hardware())
-    results.write_table(results.folder("forecast", "overhead.csv"), table)
-
-
 def _ways(recipe: Recipe, model: keras.Model, refit: bool) -> Iterator[tuple[str, Any, Any]]:
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder, "model.keras"))
@@ -105,9 +76,6 @@ def _truth(name: str, recipe: Recipe) -> np.ndarray:
         write_arrays(path, {"decisions": np.array([*map(decisions, made)])})
     return read_arrays(path)["decisions"]
 
-
-main.add_command(quality)
-main.add_command(overhead)
 
 if __name__ == "__main__":
     main()
