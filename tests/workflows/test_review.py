@@ -338,4 +338,4 @@ def test_it_says_what_it_expects_and_sizes_itself_to_the_minutes(monkeypatch, ca
     monkeypatch.setattr("diverse_tf.workflows.announcement._slowness", lambda: 1.0)
     made[0].begin(None, None, time.perf_counter())
     said = capsys.readouterr().err
-    assert "32 candidates and 4 retrainings. Expect about" in said and "That is over" in said
+    assert "32 candidates and 4 retrainings. Expect about" in said and "would save time" in said
