@@ -44,12 +44,13 @@ class SoftLabelFit:
     _latest: list[Any] = field(default_factory=list)
 
     @classmethod
-    def of(cls, model: FittedModel, shuffled_inputs: Any) -> Self:
+    def of(cls, model: FittedModel, shuffled_inputs: Any, threshold: float) -> Self:
         """Prepare the fits. Class weights may go by counts of rows, which copies would change."""
         layers = list(layers_of(model.wrapped))
         uses_weights = takes_weights(layers) and not class_weight_settings(layers[-1])
         uses_weights &= not any(map(_resamples, layers))
-        uses_weights &= not _bootstraps_without_weights(layers[-1])
+        if threshold != 0.5 and _bootstraps_without_weights(layers[-1]):
+            uses_weights = False
         shuffled = shuffled_inputs and model.taken(shuffled_inputs)
         return cls(model.wrapped, original_labels(model, np.arange(2)), uses_weights, shuffled)
 
@@ -158,6 +159,7 @@ def _bootstraps_without_weights(estimator: Any) -> bool:
     """Return whether it is a forest that draws rows whatever their weights, as before version 1.9.
 
     It would often draw only a row's unlikely label, which pulls its scores toward one half.
+    That shifts its decisions at any other threshold.
     """
     version = tuple(int(number) for number in sklearn.__version__.split(".")[:2])
     return is_a(estimator, "BaseForest") and estimator.bootstrap and version < (1, 9)

@@ -89,9 +89,9 @@ class BlindRetraining:
         shuffled = inputs.shuffled(train).inputs if inputs.places else None
         val = admission.rows["val"]
         assert cases.positive is not None, "the goal is for two classes"
-        fit = SoftLabelFit.of(cast(FittedModel, single.model), shuffled)
         task = admission.data.task
         threshold = 0.5 if task.threshold is None else task.threshold
+        fit = SoftLabelFit.of(cast(FittedModel, single.model), shuffled, threshold)
         threshold = threshold if cases.positive else 1 - threshold
         plain = TowardBlindRule(
             fit,
