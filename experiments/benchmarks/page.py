@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 import diverse_tf as dv
-from experiments import results
 from experiments.benchmarks import command
-from experiments.networks.experiment import hardware
+from experiments.benchmarks.timing import save_times
 
 _REPEATS = 3
 
@@ -34,9 +33,7 @@ def main(rows: int) -> None:
             tab.wait_for_selector("#found:not(:empty)")
             line = {"rows": rows, "megabytes": path.stat().st_size / 1e6, "to_open": opened - began}
             lines.append(line | {"to_look_up": time.perf_counter() - opened})
-    table = pd.DataFrame(lines).assign(hardware=hardware())
-    results.write_table(results.folder("speed") / "page.csv", table)
-    click.echo(table.round(2).to_string(index=False))
+    save_times("page", pd.DataFrame(lines))
 
 
 def _compared(rows: int) -> dv.Audit:

@@ -84,7 +84,7 @@ def _stop_shuffling(part: Any) -> None:
     if not isinstance(part.cv, int):
         part.cv = type(part.cv)(part.cv.n_splits)
     elif part.shuffle is True:  # a TargetEncoder takes a splitter only from scikit-learn 1.9 on
-        part.set_params(shuffle=False, random_state=None)
+        part.set_params(shuffle=False)
     else:
         part.cv = KFold(part.cv)
 
